@@ -1,0 +1,94 @@
+# Karpenter needs a newer Go than most systems have; the go command fetches this one.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+
+TOOLS := $(CURDIR)/.tools
+export PATH := $(TOOLS):$(PATH)
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+IMAGE ?= $(if $(REGISTRY),$(REGISTRY)/)karpenter-provider-oxide
+
+COMMANDS := karpenter-provider-oxide oxide-cloud-controller-manager kubectl-oxide
+TAGS := e2e,conformance,datapath,guest,bench
+
+.DEFAULT_GOAL := help
+# Each go command already uses every core.
+.NOTPARALLEL:
+.PHONY: help build demo test test-unit test-e2e test-rack test-datapath test-guest conformance bench \
+	lint vet generate verify presubmit image push dist clean FORCE
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: $(addprefix bin/,$(COMMANDS)) bin/oxide-sim bin/kubectl ## Build everything into bin/
+
+$(addprefix bin/,$(COMMANDS)): bin/%: FORCE
+	go build -ldflags '-s -w' -o $@ ./cmd/$*
+
+bin/oxide-sim: FORCE
+	go build -ldflags '-s -w' -o $@ ./kwok
+
+# Stands for all of Kubernetes' programs. KUBE_BIN_DIR is honoured even when bin/ already has some.
+bin/kubectl: $(if $(KUBE_BIN_DIR),FORCE)
+	hack/kube-programs.sh bin
+
+demo: build ## Run the main job on a simulated rack, narrated
+	bin/oxide-sim demo
+
+test: test-unit test-e2e ## Run the unit and end-to-end tests
+
+test-unit: build
+	go test -timeout 20m ./...
+
+test-e2e: build
+	go test -tags e2e -count 1 -timeout 40m -parallel 3 ./test/e2e/...
+
+test-rack: ## Run the rack's behaviour tests against OXIDE_HOST, in a scratch project
+	go test -count 1 -v -timeout 60m ./kwok/rack -run Behaviour -real-rack
+
+test-datapath: build ## Send real packets through kube-proxy in network namespaces (needs root)
+	go test -tags datapath -count 1 -v -timeout 15m ./test/datapath
+
+test-guest: build ## Join a real VM under QEMU (needs root)
+	go test -tags guest -count 1 -v -timeout 90m ./test/guest
+
+conformance: build ## Run Karpenter's own suites; FILES selects some
+	go test -tags conformance -count 1 -v -timeout 4h ./test/conformance
+
+bench: build ## Measure beside Karpenter's own KWOK provider
+	go test -tags bench -count 1 -v -timeout 4h ./test/bench
+
+lint: ## Run golangci-lint on all code
+	hack/tools.sh golangci-lint
+	$(TOOLS)/golangci-lint run --build-tags $(TAGS) ./...
+
+vet: ## Run go vet
+	go vet -tags $(TAGS) ./...
+
+generate: build ## Regenerate the CRD, the simulator's roles and the reference pages
+	hack/tools.sh controller-gen helm
+	hack/generate.sh
+
+verify: ## Fail if a generated file or go.mod is out of date
+	@before=$$(git diff HEAD; git status --porcelain) && $(MAKE) generate && \
+	if [ "$$before" != "$$(git diff HEAD; git status --porcelain)" ]; then \
+		git status --short; echo 'Generated files were out of date: commit the result of `make generate`.'; exit 1; \
+	fi
+	go mod tidy -diff
+
+presubmit: verify vet lint test ## Run everything that CI runs without root
+
+image: ## Build the container image
+	docker build --build-arg VERSION=$(VERSION) -t $(IMAGE):$(VERSION) .
+
+push: ## Build the image and push it to REGISTRY
+	@test -n "$(REGISTRY)" || { echo 'Set REGISTRY to where the image should go.'; exit 1; }
+	$(MAKE) image
+	docker push $(IMAGE):$(VERSION)
+
+dist: build ## Build archives and packaged charts into dist/
+	hack/tools.sh helm
+	VERSION=$(VERSION) hack/dist.sh
+
+clean: ## Remove what was built
+	rm -rf bin dist .cache .tools
