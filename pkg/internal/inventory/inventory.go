@@ -1,0 +1,132 @@
+// Package inventory is a process's one snapshot of the project. Reads share it, and writes go through it
+// so that the process sees them at once. Objects are given to the write methods by ID.
+package inventory
+
+import (
+	"context"
+
+	"k8s.io/utils/clock"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// Inventory holds the project's objects, ours and others'.
+type Inventory struct {
+	// Client is for what the snapshot does not hold.
+	Client *oxide.Client
+
+	Instances   *Table[oxide.Instance]
+	Disks       *Table[oxide.Disk]
+	FloatingIPs *Table[oxide.FloatingIP]
+	Groups      *Table[oxide.AntiAffinityGroup]
+
+	network *network
+}
+
+// New returns an empty inventory. It fills as it is asked.
+func New(client *oxide.Client, clk clock.PassiveClock) *Inventory {
+	return &Inventory{
+		Client:      client,
+		Instances:   newTable(clk, client.InstanceList, client.InstanceView, inProject(client, func(i oxide.Instance) string { return i.ProjectID })),
+		Disks:       newTable(clk, client.DiskList, client.DiskView, inProject(client, func(d oxide.Disk) string { return d.ProjectID })),
+		FloatingIPs: newTable(clk, client.FloatingIPList, client.FloatingIPView, inProject(client, func(f oxide.FloatingIP) string { return f.ProjectID })),
+		Groups:      newTable(clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, inProject(client, func(g oxide.AntiAffinityGroup) string { return g.ProjectID })),
+		network:     newNetwork(),
+	}
+}
+
+func inProject[T object](client *oxide.Client, projectOf func(T) string) func(context.Context, T) (bool, error) {
+	return func(ctx context.Context, row T) (bool, error) {
+		identity, err := client.Identity(ctx)
+		return projectOf(row) == identity.Project.ID, err
+	}
+}
+
+// CreateInstance makes a stopped instance. The reply does not show its disks, so the next list of disks is a fresh one.
+func (inv *Inventory) CreateInstance(ctx context.Context, spec oxide.InstanceCreate) (oxide.Instance, error) {
+	instance, err := inv.Instances.created(inv.Client.InstanceCreate(ctx, spec))
+	if err == nil || oxide.IsRetryLater(err) || oxide.IsExists(err) {
+		inv.Disks.markIncomplete()
+	}
+	return instance, err
+}
+
+// StartInstance starts an instance.
+func (inv *Inventory) StartInstance(ctx context.Context, id string) (oxide.Instance, error) {
+	instance, err := inv.Client.InstanceStart(ctx, id)
+	return inv.Instances.updated(id, instance, err)
+}
+
+// StopInstance begins to power an instance off.
+func (inv *Inventory) StopInstance(ctx context.Context, id string) (oxide.Instance, error) {
+	instance, err := inv.Client.InstanceStop(ctx, id)
+	return inv.Instances.updated(id, instance, err)
+}
+
+// RebootInstance resets an instance.
+func (inv *Inventory) RebootInstance(ctx context.Context, id string) (oxide.Instance, error) {
+	instance, err := inv.Client.InstanceReboot(ctx, id)
+	return inv.Instances.updated(id, instance, err)
+}
+
+// DeleteInstance deletes an instance that is down, which detaches its disks and floating IPs.
+// Like every delete here, it succeeds if the object is already gone.
+func (inv *Inventory) DeleteInstance(ctx context.Context, id string) error {
+	if err := inv.Instances.deleted(id, inv.Client.InstanceDelete(ctx, id)); err != nil {
+		return err
+	}
+	inv.Disks.edit(func(disk *oxide.Disk) bool {
+		attached := disk.Status.InstanceID == id
+		disk.Status = oxide.DiskStatus{State: oxide.DiskDetached}
+		return attached
+	})
+	inv.FloatingIPs.edit(func(ip *oxide.FloatingIP) bool {
+		attached := ip.InstanceID == id
+		ip.InstanceID = ""
+		return attached
+	})
+	return nil
+}
+
+// DeleteDisk deletes a detached disk.
+func (inv *Inventory) DeleteDisk(ctx context.Context, id string) error {
+	return inv.Disks.deleted(id, inv.Client.DiskDelete(ctx, id))
+}
+
+// CreateGroup makes an anti-affinity group.
+func (inv *Inventory) CreateGroup(ctx context.Context, name, description string, policy oxide.GroupPolicy) (oxide.AntiAffinityGroup, error) {
+	return inv.Groups.created(inv.Client.AntiAffinityGroupCreate(ctx, name, description, policy))
+}
+
+// DeleteGroup deletes an anti-affinity group, members or not.
+func (inv *Inventory) DeleteGroup(ctx context.Context, id string) error {
+	return inv.Groups.deleted(id, inv.Client.AntiAffinityGroupDelete(ctx, id))
+}
+
+// CreateFloatingIP allocates an address.
+func (inv *Inventory) CreateFloatingIP(ctx context.Context, spec oxide.FloatingIPCreate) (oxide.FloatingIP, error) {
+	return inv.FloatingIPs.created(inv.Client.FloatingIPCreate(ctx, spec))
+}
+
+// DescribeFloatingIP replaces an address's description.
+func (inv *Inventory) DescribeFloatingIP(ctx context.Context, id, description string) (oxide.FloatingIP, error) {
+	ip, err := inv.Client.FloatingIPUpdate(ctx, id, description)
+	return inv.FloatingIPs.updated(id, ip, err)
+}
+
+// AttachFloatingIP gives a free address to an instance.
+func (inv *Inventory) AttachFloatingIP(ctx context.Context, id, instanceID string) (oxide.FloatingIP, error) {
+	ip, err := inv.Client.FloatingIPAttach(ctx, id, instanceID)
+	return inv.FloatingIPs.updated(id, ip, err)
+}
+
+// DetachFloatingIP takes an address from whichever instance holds it.
+func (inv *Inventory) DetachFloatingIP(ctx context.Context, id string) (oxide.FloatingIP, error) {
+	ip, err := inv.Client.FloatingIPDetach(ctx, id)
+	return inv.FloatingIPs.updated(id, ip, err)
+}
+
+// DeleteFloatingIP frees a detached address.
+func (inv *Inventory) DeleteFloatingIP(ctx context.Context, id string) error {
+	return inv.FloatingIPs.deleted(id, inv.Client.FloatingIPDelete(ctx, id))
+}
