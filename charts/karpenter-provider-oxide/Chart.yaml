@@ -1,0 +1,7 @@
+apiVersion: v2
+name: karpenter-provider-oxide
+description: Karpenter for Oxide racks. Starts and removes instances as pods need them.
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+keywords: [karpenter, oxide, autoscaling]

@@ -1,0 +1,8 @@
+{{- with include "provider.files" . }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "provider.metadata" $ | nindent 2 }}
+data:
+  {{- trim . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,113 @@
+{{- $name := include "provider.fullName" . }}
+{{- include "provider.role" (dict "root" . "name" $name) }}
+rules:
+  # What Karpenter's scheduler reads to tell where pods would fit.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, podtemplates, replicationcontrollers, services]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, storageclasses, volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  {{- if eq (get .Values.flags "ignore-dra-requests" | toString) "false" }}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceslices]
+    verbs: [get, list, watch]
+  {{- end }}
+  # Karpenter's own kinds.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeoverlays]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims/finalizers, nodeclaims/status, nodeoverlays/status, nodepools/finalizers, nodepools/status]
+    verbs: [update, patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers/status]
+    verbs: [update, patch]
+  - apiGroups: [karpenter.k8s.oxide]
+    resources: [oxidenodeclasses]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [karpenter.k8s.oxide]
+    resources: [oxidenodeclasses/status]
+    verbs: [update, patch]
+  # Labelling, draining and removing nodes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [update, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete{{ if .Values.featureGates.PodDeletionCostManagement }}, patch{{ end }}]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+{{ include "provider.role" (dict "root" . "name" (print $name ":leader") "namespace" .Release.Namespace) }}
+rules:
+  # RBAC cannot limit a create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ get .Values.flags "leader-election-name" | default "karpenter-leader-election" | quote }}]
+    verbs: [get, update]
+---
+{{ include "provider.role" (dict "root" . "name" (print $name ":join") "namespace" "kube-system") }}
+rules:
+  # A join token is a Secret here, with a random name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
+---
+{{ include "provider.role" (dict "root" . "name" (print $name ":discovery") "namespace" "kube-public") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
+    verbs: [get]
+---
+{{ include "provider.role" (dict "root" . "name" (print $name ":endpoint") "namespace" "default") }}
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+{{- if ne .Release.Namespace "kube-system" }}
+---
+{{ include "provider.role" (dict "root" . "name" (print $name ":secrets") "namespace" .Release.Namespace) }}
+rules:
+  # NodeClasses name Secrets in this namespace.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+{{- end }}

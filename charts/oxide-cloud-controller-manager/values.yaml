@@ -1,0 +1,82 @@
+# Registry and path that hold the image, as given to `make push`. Empty leaves the name bare.
+registry: ""
+
+oxide:
+  # Secret in the release's namespace with the keys oxide-host, oxide-token and oxide-project. Empty means the Deployment's name.
+  secretName: ""
+  # PEM certificates of a private CA that signed the rack's certificate.
+  caBundle: ""
+  # Marks what this cluster owns on the rack. Empty means the UID of kube-system. Give both charts the same.
+  clusterID: ""
+  # Region label of Nodes. Empty means the silo's name. Give both charts the same.
+  region: ""
+  # Zone label of Nodes. Empty means the silo's name. Give both charts the same.
+  zone: ""
+
+# Replaces the chart's name in the names of objects and in the selector.
+name: ""
+
+deployment:
+  # One replica leads and the others stand by.
+  replicas: 2
+  image:
+    # Image name, put after `registry`. One image holds both programs.
+    name: karpenter-provider-oxide
+    # Image tag. Empty means the chart's appVersion.
+    tag: ""
+    # Pins the image, as sha256:….
+    digest: ""
+  # When the kubelet pulls the image.
+  imagePullPolicy: IfNotPresent
+
+# Most that is written to the VPC's firewall: None, Frontend (Service ports) or All (node ports too).
+firewallMode: None
+
+placeholders:
+  # Run tiny pods that make Karpenter keep one node for each Service that wants the same port.
+  enabled: true
+
+# Host port for probes and metrics, over HTTPS. It is not the usual 10258, so that a pod can start beside Oxide's own.
+port: 10268
+
+# Requests and limits.
+resources: {requests: {cpu: 100m, memory: 128Mi}}
+# Priority class of the pods.
+priorityClassName: system-cluster-critical
+# Taints to tolerate. The pods must run before any Node is initialised or ready.
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/etcd, operator: Exists, effect: NoExecute}
+# Flags without their dashes, such as `oxide-qps: 20`.
+flags: {}
+# More environment variables, as in a container, such as HTTPS_PROXY.
+env: []
+# Names of Secrets for pulling the image.
+imagePullSecrets: []
+# Annotations for the pods.
+podAnnotations: {}
+# Labels for the pods.
+podLabels: {}
+# Labels that a node must have to run the pods.
+nodeSelector: {}
+
+podDisruptionBudget:
+  # Let a drain take only one replica at a time.
+  enabled: true
+
+serviceMonitor:
+  # Have the Prometheus Operator scrape the metrics.
+  enabled: false
+  # Time between scrapes.
+  interval: 30s
+  # Labels by which your Prometheus selects ServiceMonitors.
+  labels: {}
+
+alerts:
+  # Install the alerts as a PrometheusRule.
+  enabled: false
+  # Labels by which your Prometheus selects rules.
+  labels: {}

@@ -1,0 +1,434 @@
+# Generated from the charts by hack/generate-roles.sh. DO NOT EDIT.
+---
+# Source: karpenter-provider-oxide/templates/serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "karpenter-provider-oxide"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "karpenter-provider-oxide"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # What Karpenter's scheduler reads to tell where pods would fit.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, podtemplates, replicationcontrollers, services]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, storageclasses, volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  # Karpenter's own kinds.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeoverlays]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims/finalizers, nodeclaims/status, nodeoverlays/status, nodepools/finalizers, nodepools/status]
+    verbs: [update, patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers/status]
+    verbs: [update, patch]
+  - apiGroups: [karpenter.k8s.oxide]
+    resources: [oxidenodeclasses]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [karpenter.k8s.oxide]
+    resources: [oxidenodeclasses/status]
+    verbs: [update, patch]
+  # Labelling, draining and removing nodes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [update, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "karpenter-provider-oxide"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "karpenter-provider-oxide"}
+subjects:
+  - kind: ServiceAccount
+    name: "karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "karpenter-provider-oxide:leader"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # RBAC cannot limit a create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["karpenter-leader-election"]
+    verbs: [get, update]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "karpenter-provider-oxide:join"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # A join token is a Secret here, with a random name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "karpenter-provider-oxide:discovery"
+  namespace: "kube-public"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
+    verbs: [get]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "karpenter-provider-oxide:endpoint"
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "karpenter-provider-oxide:leader"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:leader"}
+subjects:
+  - kind: ServiceAccount
+    name: "karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "karpenter-provider-oxide:join"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:join"}
+subjects:
+  - kind: ServiceAccount
+    name: "karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "karpenter-provider-oxide:discovery"
+  namespace: "kube-public"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:discovery"}
+subjects:
+  - kind: ServiceAccount
+    name: "karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "karpenter-provider-oxide:endpoint"
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: "karpenter-provider-oxide"
+    app.kubernetes.io/instance: "karpenter-provider-oxide"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:endpoint"}
+subjects:
+  - kind: ServiceAccount
+    name: "karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: oxide-cloud-controller-manager/templates/serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "oxide-cloud-controller-manager"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "system:oxide-cloud-controller-manager"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, update, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [update, patch]
+  # Placement follows ready endpoints, and avoids host ports and drifted nodes.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch]
+  # Its UID is the default cluster ID.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, update, patch]
+  # The API server vouches for whoever asks for metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # The placeholders' class, which never preempts.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [create]
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "system:oxide-cloud-controller-manager"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:oxide-cloud-controller-manager"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-cloud-controller-manager"
+    namespace: "kube-system"
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "oxide-cloud-controller-manager:leader"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # RBAC cannot limit a create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["cloud-controller-manager"]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "oxide-cloud-controller-manager:heartbeats"
+  namespace: "kube-node-lease"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "oxide-cloud-controller-manager:placeholders"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, create, update, delete]
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-cloud-controller-manager:leader"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-cloud-controller-manager:leader"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-cloud-controller-manager"
+    namespace: "kube-system"
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-cloud-controller-manager:heartbeats"
+  namespace: "kube-node-lease"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-cloud-controller-manager:heartbeats"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-cloud-controller-manager"
+    namespace: "kube-system"
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-cloud-controller-manager:placeholders"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "oxide-cloud-controller-manager"
+    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-cloud-controller-manager:placeholders"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-cloud-controller-manager"
+    namespace: "kube-system"
