@@ -1,0 +1,96 @@
+package garbagecollection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const (
+	// groupListAge can be long: only we make our groups, and the snapshot sees that at once.
+	groupListAge = 5 * time.Minute
+	// groupGrace can be short: an empty group holds nothing, and a launch that needs it makes it again.
+	groupGrace = busyInterval
+	// groupHurry is how long after its NodePool went we watch closely for a group's last member to leave.
+	groupHurry = 10 * time.Minute
+)
+
+// collectGroups deletes the empty groups of NodePools that are gone.
+func (c *Controller) collectGroups(ctx context.Context, instances []oxide.Instance) (busy bool, err error) {
+	groups, err := c.Inventory.Groups.List(ctx, groupListAge)
+	if err != nil {
+		return false, fmt.Errorf("listing anti-affinity groups: %w", err)
+	}
+	var pools karpv1.NodePoolList
+	if err := c.Kube.List(ctx, &pools); err != nil {
+		return false, fmt.Errorf("listing NodePools: %w", err)
+	}
+	owners := sets.New[types.UID]()
+	for i := range pools.Items {
+		owners.Insert(pools.Items[i].UID)
+	}
+	now := c.Clock.Now()
+	orphanedAt := map[string]time.Time{}
+	var errs []error
+	for _, group := range groups {
+		owner, ours := ownership.Ours(group.Description, c.ClusterID, ownership.NodePool)
+		if !ours || owner.Keep || owners.Has(owner.UID) {
+			continue
+		}
+		since, known := c.groupOrphanedAt[group.ID]
+		if !known {
+			since = now
+		}
+		orphanedAt[group.ID] = since
+		busy = busy || (!c.ReportOnly && now.Sub(since) < groupHurry)
+		if now.Sub(since) >= groupGrace && !c.stillHoldsKnownMember(group, instances) {
+			errs = append(errs, c.collectGroup(ctx, group, owner))
+		}
+	}
+	c.groupOrphanedAt = orphanedAt
+	c.metrics.orphans.WithLabelValues(kindGroup).Set(float64(len(orphanedAt)))
+	return busy, errors.Join(errs...)
+}
+
+// stillHoldsKnownMember saves asking for a group's members again while one seen before still exists.
+func (c *Controller) stillHoldsKnownMember(group oxide.AntiAffinityGroup, instances []oxide.Instance) bool {
+	member := c.knownMember[group.ID]
+	if slices.ContainsFunc(instances, func(i oxide.Instance) bool { return i.ID == member }) {
+		return true
+	}
+	delete(c.knownMember, group.ID)
+	return false
+}
+
+func (c *Controller) collectGroup(ctx context.Context, group oxide.AntiAffinityGroup, owner ownership.Mark) error {
+	if gone, err := c.isGone(ctx, &karpv1.NodePool{}, owner.Name, owner.UID); err != nil || !gone {
+		return err
+	}
+	// The rack would delete a group that has members, and they may be someone else's.
+	members, err := c.Inventory.Client.AntiAffinityGroupMemberList(ctx, group.ID)
+	if oxide.IgnoreGone(err) != nil {
+		return fmt.Errorf("listing the members of group %s: %w", group.Name, err)
+	}
+	if len(members) > 0 {
+		c.knownMember[group.ID] = members[0].ID
+		return nil
+	}
+	if c.ReportOnly {
+		c.reportLeft("anti-affinity group " + group.Name + " of NodePool " + owner.Name)
+		return nil
+	}
+	if err := c.Inventory.DeleteGroup(ctx, group.ID); err != nil {
+		return fmt.Errorf("deleting group %s: %w", group.Name, err)
+	}
+	c.metrics.collected.WithLabelValues(kindGroup).Inc()
+	return nil
+}

@@ -1,0 +1,93 @@
+package garbagecollection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// collectMachines takes one step on each orphan whose grace period is over.
+func (c *Controller) collectMachines(ctx context.Context, orphans []orphan) (busy bool, err error) {
+	due := c.pastGrace(orphans)
+	if len(due) == 0 {
+		return false, nil
+	}
+	var nodes corev1.NodeList
+	if err := c.Live.List(ctx, &nodes); err != nil {
+		return false, fmt.Errorf("listing Nodes: %w", err)
+	}
+	ready := findReady(nodes.Items)
+	var errs []error
+	for _, o := range due {
+		if o.instance.ID != "" && ready.backedBy(o.instance) {
+			continue
+		}
+		unfinished, err := c.collectMachine(ctx, o)
+		busy = busy || unfinished
+		errs = append(errs, err)
+	}
+	return busy, errors.Join(errs...)
+}
+
+func (c *Controller) pastGrace(orphans []orphan) []orphan {
+	now := c.Clock.Now()
+	orphanedAt := make(map[types.UID]time.Time, len(orphans))
+	var due []orphan
+	for _, o := range orphans {
+		// A Ready Node stops the clock, so that a short outage of its kubelet does not cost the node.
+		if o.serving {
+			c.reportServing(o)
+			continue
+		}
+		since, known := c.orphanedAt[o.owner.UID]
+		if !known {
+			since = now
+		}
+		orphanedAt[o.owner.UID] = since
+		if now.Sub(since) >= c.GracePeriod && !o.undeletable() {
+			due = append(due, o)
+		}
+	}
+	c.orphanedAt = orphanedAt
+	return due
+}
+
+func (c *Controller) collectMachine(ctx context.Context, o orphan) (unfinished bool, err error) {
+	if gone, err := c.isGone(ctx, &karpv1.NodeClaim{}, o.owner.Name, o.owner.UID); err != nil || !gone {
+		return false, err
+	}
+	if c.ReportOnly {
+		c.reportLeft(o.String())
+		return false, nil
+	}
+	done, err := c.Terminator.Terminate(ctx, o.owner, o.instance.ID)
+	if err != nil {
+		return false, fmt.Errorf("collecting %s: %w", o, err)
+	}
+	if done {
+		c.reportCollectedMachine(o)
+	}
+	// Only a stop is worth hurrying after. A disk that cannot be deleted may stay so for hours.
+	return !done && o.instance.ID != "", nil
+}
+
+// isGone asks the API server itself whether an owner is gone. One of the same name may have taken its place.
+func (c *Controller) isGone(ctx context.Context, owner client.Object, name string, uid types.UID) (bool, error) {
+	if err := c.Live.Get(ctx, client.ObjectKey{Name: name}, owner); client.IgnoreNotFound(err) != nil {
+		return false, fmt.Errorf("confirming that %s is gone: %w", name, err)
+	}
+	return owner.GetUID() != uid, nil
+}
+
+func (o orphan) String() string {
+	if o.instance.ID == "" {
+		return fmt.Sprintf("%d disk(s) of NodeClaim %s", o.disks, o.owner.Name)
+	}
+	return fmt.Sprintf("instance %s and %d disk(s) of NodeClaim %s", o.instance.Name, o.disks, o.owner.Name)
+}
