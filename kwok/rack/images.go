@@ -1,0 +1,87 @@
+package rack
+
+type image struct {
+	identity
+	spec Image
+}
+
+type imageView struct {
+	identity
+	ProjectID *string `json:"project_id"`
+	OS        string  `json:"os"`
+	Version   string  `json:"version"`
+	Size      Bytes   `json:"size"`
+	BlockSize int     `json:"block_size"`
+}
+
+func (i *image) view() imageView {
+	return imageView{i.identity, optional(i.parent), i.spec.OS, i.spec.Version, i.spec.Size, imageBlockSize}
+}
+
+// listImages gives the project's images or the silo's, never both.
+func listImages(c *call) (any, error) {
+	if c.query.Has("project") {
+		return listInProject(c, &c.images, (*image).view)
+	}
+	if err := forbidUnless(c.user.roles.Silo != ""); err != nil {
+		return nil, err
+	}
+	return list(c, &c.images, childOf[*image](""), (*image).view)
+}
+
+func viewImage(c *call) (any, error) {
+	if c.query.Has("project") {
+		return viewTarget(c, &c.images, "image", (*image).view)
+	}
+	// Any lookup that does not go through the project needs a silo role, even that of a project's image.
+	if c.user.roles.Silo == "" {
+		return nil, notFound("image", c.param)
+	}
+	i, err := visible(c, &c.images, "", c.param)
+	if err != nil {
+		return nil, err
+	}
+	return i.view(), nil
+}
+
+func (r *Rack) fillFromImage(from origin, d *disk, id string) error {
+	i, err := r.images.find("", id)
+	switch {
+	case err != nil, from.user != nil && from.user.roles.Silo == "":
+		return notFound("image", id)
+	case i.project != nil && i.project != from.project:
+		return invalid("image does not belong to this project")
+	case d.size < i.spec.Size:
+		return invalid("disk size %d must be greater than or equal to image size %d", d.size, i.spec.Size)
+	}
+	d.image = i
+	return nil
+}
+
+type snapshot struct {
+	identity
+	ProjectID string `json:"project_id"`
+	DiskID    string `json:"disk_id"`
+	Size      Bytes  `json:"size"`
+	State     string `json:"state"`
+}
+
+func (s *snapshot) view() snapshot { return *s }
+
+func listSnapshots(c *call) (any, error) { return listInProject(c, &c.snapshots, (*snapshot).view) }
+
+func viewSnapshot(c *call) (any, error) {
+	return viewTarget(c, &c.snapshots, "snapshot", (*snapshot).view)
+}
+
+func (r *Rack) fillFromSnapshot(d *disk, id string) error {
+	s, err := r.snapshots.find("", id)
+	if err != nil {
+		return err
+	}
+	if d.size < s.Size {
+		return invalid("disk size %d must be greater than or equal to snapshot size %d", d.size, s.Size)
+	}
+	d.snapshotID = s.ID
+	return nil
+}
