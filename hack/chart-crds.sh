@@ -9,4 +9,4 @@ target=charts/karpenter-provider-oxide/files/crds
 
 rm -rf "$target"
 mkdir -p "$target"
-find "$karpenter/pkg/apis/crds" pkg/apis -name '*_*.yaml' -not -path '*/testdata/*' -exec install -m 644 {} "$target" \;
+install -m 644 "$karpenter"/pkg/apis/crds/*.yaml pkg/apis/crds/*.yaml "$target"

@@ -64,6 +64,10 @@ spec:
             - --permit-port-sharing
             - --firewall-mode={{ .Values.firewallMode }}
             - --port-placeholders={{ .Values.placeholders.enabled }}
+            - {{ print "--placeholder-image=" (include "ccm.image" .) | quote }}
+            {{- with .Values.imagePullSecrets }}
+            - {{ print "--placeholder-image-pull-secrets=" (join "," .) | quote }}
+            {{- end }}
             {{- with include "ccm.flags" . }}
             {{- trim . | nindent 12 }}
             {{- end }}
