@@ -1,0 +1,79 @@
+package guest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// agentValue is a setting of a K3s or RKE2 agent: one value or a list.
+type agentValue []string
+
+func (v *agentValue) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*[]string)(v)) == nil {
+		return nil
+	}
+	var single any
+	err := json.Unmarshal(data, &single)
+	*v = agentValue{fmt.Sprint(single)}
+	return err
+}
+
+func (v agentValue) last() string {
+	if len(v) == 0 {
+		return ""
+	}
+	return v[len(v)-1]
+}
+
+// agentSettings reads config.yaml and then its drop-ins. A key that ends in + adds to a list; any other replaces it.
+func (m *machine) agentSettings(program string) (map[string]agentValue, error) {
+	settings := map[string]agentValue{}
+	for _, file := range m.list("/etc/rancher/" + program + "/config.yaml") {
+		if !strings.HasSuffix(file, ".yaml") && !strings.HasSuffix(file, ".yml") {
+			continue
+		}
+		var values map[string]agentValue
+		if err := m.decode(file, &values); err != nil {
+			return nil, err
+		}
+		for key, value := range values {
+			if base, adds := strings.CutSuffix(key, "+"); adds {
+				key, value = base, slices.Concat(settings[base], value)
+			}
+			settings[key] = value
+		}
+	}
+	return settings, nil
+}
+
+func (m *machine) readAgent(program string, kubelet *kubeletConfig) (*joinRequest, error) {
+	settings, err := m.agentSettings(program)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", program, err)
+	}
+	request := &joinRequest{
+		program: program, agent: true, server: settings["server"].last(), token: settings["token"].last(),
+		group: "system:bootstrappers", kubelet: kubelet,
+	}
+	if request.server == "" || request.token == "" {
+		return nil, fmt.Errorf("%s: an agent needs both server and token", program)
+	}
+	// The long form is K10<hash of the CA>::<bootstrap token, or user:password>.
+	if pin, credentials, ok := strings.Cut(request.token, "::"); ok && strings.HasPrefix(pin, "K10") {
+		request.pins, request.token = []string{pin}, credentials[strings.Index(credentials, ":")+1:]
+	}
+
+	kubelet.name = cmp.Or(settings["node-name"].last(), kubelet.name)
+	kubelet.EvictionHard = map[string]string{"imagefs.available": "5%", "nodefs.available": "5%"}
+	flags := []string{
+		"node-labels=" + strings.Join(settings["node-label"], ","),
+		"register-with-taints=" + strings.Join(settings["node-taint"], ","),
+	}
+	if err := kubelet.setFlags(append(flags, settings["kubelet-arg"]...)); err != nil {
+		return nil, fmt.Errorf("kubelet: %w", err)
+	}
+	return request, nil
+}
