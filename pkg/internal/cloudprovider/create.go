@@ -1,0 +1,98 @@
+package cloudprovider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/bootstrap"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/capacity"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instance"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+)
+
+// Create launches a claim's instance, or goes on with the one that an earlier call began.
+func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
+	created, err := p.create(ctx, claim)
+	refusal, final := errors.AsType[*capacity.Refusal](err)
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return created, err
+	case final:
+	case karpcloud.IsNodeClassNotReadyError(err):
+		p.launcher.Abandon(ctx, p.mark(claim))
+		return nil, err
+	case p.Clock.Since(claim.CreationTimestamp.Time) < p.Timeout:
+		return nil, err
+	default:
+		refusal = capacity.Refuse(capacity.TimedOut, err.Error())
+	}
+	p.launcher.Abandon(ctx, p.mark(claim))
+	p.metrics.refusals.WithLabelValues(string(refusal.Cause)).Inc()
+	p.warn(claim, refusal.Reason(), refusal.Error())
+	return nil, karpcloud.NewInsufficientCapacityError(refusal)
+}
+
+func (p *CloudProvider) create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
+	nodeClass, err := p.readyNodeClass(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	where, err := p.site(ctx, claim.Labels[karpv1.NodePoolLabelKey])
+	if err != nil {
+		return nil, err
+	}
+	o := newOrder(claim, nodeClass, where, templateOf(nodeClass, p.nodePoolMark(claim)))
+	sizes := o.sizes(p.Catalogue.Entries())
+	if len(sizes) == 0 {
+		return nil, capacity.Refuse(capacity.NoShape, "OxideNodeClass "+nodeClass.Name)
+	}
+	launched, err := p.launcher.Launch(ctx, instance.Request{
+		Owner: p.mark(claim), NodePool: where.nodePool, Created: claim.CreationTimestamp.Time,
+		Template: o.template, Sizes: sizes,
+		UserData: func(ctx context.Context, size instance.Size) ([]byte, error) {
+			data, err := p.UserData.UserData(ctx, nodeClass, claim, o.node(p.mark(claim), size))
+			if invalid, ok := errors.AsType[*bootstrap.InvalidError](err); ok {
+				return nil, capacity.Refuse(capacity.Rejected, invalid.Message)
+			}
+			return data, err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return o.fulfilled(launched), nil
+}
+
+// readyNodeClass waits out a status that merely lags an edit, and gives up on one that says "not ready".
+func (p *CloudProvider) readyNodeClass(ctx context.Context, claim *karpv1.NodeClaim) (*v1alpha1.OxideNodeClass, error) {
+	nodeClass, err := p.nodeClass(ctx, claim.Spec.NodeClassRef)
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, karpcloud.NewNodeClassNotReadyError(err)
+	case err != nil:
+		return nil, err
+	case !nodeClass.DeletionTimestamp.IsZero():
+		return nil, karpcloud.NewNodeClassNotReadyError(fmt.Errorf("OxideNodeClass %s is being deleted", nodeClass.Name))
+	case nodeClass.IsResolved():
+		return nodeClass, nil
+	}
+	if ready := nodeClass.StatusConditions().Root(); ready.IsFalse() {
+		return nil, karpcloud.NewNodeClassNotReadyError(fmt.Errorf("OxideNodeClass %s is not ready: %s", nodeClass.Name, ready.Message))
+	}
+	return nil, fmt.Errorf("OxideNodeClass %s has not been resolved yet", nodeClass.Name)
+}
+
+func (p *CloudProvider) nodePoolMark(claim *karpv1.NodeClaim) ownership.Mark {
+	for _, owner := range claim.OwnerReferences {
+		if owner.Kind == string(ownership.NodePool) {
+			return ownership.Mark{Cluster: p.ClusterID, Kind: ownership.NodePool, Name: owner.Name, UID: owner.UID}
+		}
+	}
+	return ownership.Mark{}
+}

@@ -1,0 +1,95 @@
+package cloudprovider
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/capacity"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
+)
+
+// Outlook says whether a node can be replaced by one of its own shape.
+type Outlook struct {
+	// Shortage is why the replacement cannot be launched first. It is nil if it can.
+	Shortage *capacity.Refusal
+	// FitsAfter means that it can be launched once the node is gone.
+	FitsAfter bool
+	// ClassReserves and PoolReserves say whether the NodeClass offers reserved capacity, and the NodePool takes it.
+	ClassReserves, PoolReserves bool
+	// ReservationID is the one that a reserved node of that shape has.
+	ReservationID string
+}
+
+// Outlook judges the replacement of one of a NodePool's nodes.
+func (p *CloudProvider) Outlook(ctx context.Context, nodePool *karpv1.NodePool, claim *karpv1.NodeClaim) (Outlook, error) {
+	shape, err := instancetype.ParseShape(claim.Labels[corev1.LabelInstanceTypeStable])
+	if err != nil {
+		return Outlook{}, err
+	}
+	nodeClass, err := p.nodeClass(ctx, nodePool.Spec.Template.Spec.NodeClassRef)
+	if err != nil {
+		return Outlook{}, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, err := p.market(ctx, nodePool, nodeClass)
+	if err != nil {
+		return Outlook{}, err
+	}
+	v := variant{platform: v1alpha1.CPUPlatform(claim.Labels[v1alpha1.LabelCPUPlatform])}
+	outlook := Outlook{
+		Shortage:      now.room.Shortage(nodePool.Name, now.template.Need(v.size(shape))),
+		FitsAfter:     now.canRelaunch(shape, v),
+		ClassReserves: nodeClass.Spec.ReservedCapacity,
+		PoolReserves:  requirementsOf(nodePool).Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeReserved),
+		ReservationID: site{nodePool: nodePool.Name}.reservationID(shape),
+	}
+	if outlook.Shortage == nil {
+		outlook.Shortage = now.template.Resting(now.rests, v.size(shape))
+	}
+	return outlook, nil
+}
+
+// CoreClient returns the client for Karpenter's own controllers.
+//
+// Before Karpenter removes a node first, it simulates the relaunch with the one slot that the node frees, and with
+// all pending pods. Any of them that sorts earlier takes the slot, and would block the roll for as long as it pends.
+// So while some shape has room only for relaunches, this client shows the disruption controller no pending pods.
+func (p *CloudProvider) CoreClient() client.Client { return coreClient{Client: p.Kube, provider: p} }
+
+type coreClient struct {
+	client.Client
+	provider *CloudProvider
+}
+
+func (c coreClient) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	if pods, ok := list.(*corev1.PodList); ok && slices.ContainsFunc(opts, selectsUnbound) &&
+		injection.GetControllerName(ctx) == "disruption" && c.provider.isRelaunchOnly() {
+		pods.Items = nil
+		return nil
+	}
+	return c.Client.List(ctx, list, opts...)
+}
+
+func selectsUnbound(opt client.ListOption) bool {
+	fields, _ := opt.(client.MatchingFields)
+	nodeName, selected := fields["spec.nodeName"]
+	return selected && nodeName == ""
+}
+
+func (p *CloudProvider) isRelaunchOnly() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range p.menus {
+		if m.relaunchOnly {
+			return true
+		}
+	}
+	return false
+}

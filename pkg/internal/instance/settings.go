@@ -1,0 +1,41 @@
+package instance
+
+import (
+	"errors"
+	"flag"
+	"time"
+)
+
+// longestTimeout leaves room for a last attempt and its clean-up before Karpenter drops a claim at 5 minutes.
+const longestTimeout = 2 * time.Minute
+
+// Settings bound launches.
+type Settings struct {
+	MaxConcurrent int
+	// Timeout is how long after its NodeClaim was made a launch is given up, and how long one attempt may take.
+	Timeout time.Duration
+}
+
+// DefaultSettings are those of the flags.
+func DefaultSettings() Settings { return Settings{MaxConcurrent: 10, Timeout: 90 * time.Second} }
+
+// AddFlags registers the settings.
+func (s *Settings) AddFlags(fs *flag.FlagSet) {
+	defaults := DefaultSettings()
+	fs.IntVar(&s.MaxConcurrent, "max-concurrent-launches", defaults.MaxConcurrent,
+		"Most instances being created and started at once.")
+	fs.DurationVar(&s.Timeout, "launch-timeout", defaults.Timeout,
+		"How long a launch may wait or fail before it is given up, at most 2m. Karpenter plans nothing else meanwhile.")
+}
+
+// Validate reports every mistake together.
+func (s Settings) Validate() error {
+	var errs []error
+	if s.MaxConcurrent < 1 {
+		errs = append(errs, errors.New("--max-concurrent-launches must be at least 1"))
+	}
+	if s.Timeout <= 0 || s.Timeout > longestTimeout {
+		errs = append(errs, errors.New("--launch-timeout must be above 0 and at most 2m"))
+	}
+	return errors.Join(errs...)
+}

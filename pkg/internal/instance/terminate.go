@@ -1,0 +1,152 @@
+package instance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const (
+	// pollAge lets all removals in progress share one list.
+	pollAge = 2 * time.Second
+	// remembered is how many finished removals are kept, because Karpenter asks again after each.
+	remembered = 5000
+)
+
+// ErrNotOurs is an instance that exists but carries no mark of the owner.
+var ErrNotOurs = errors.New("the instance is not this NodeClaim's, and is left alone")
+
+// Terminator removes an owner's instance and disks, one step at a time.
+type Terminator struct {
+	inventory *inventory.Inventory
+	freed     func(claim types.UID)
+	// finished holds the IDs of instances that are gone with their disks. The rack never reuses an ID.
+	finished *lru.Cache
+}
+
+// NewTerminator returns a terminator. Freed, if not nil, is told of each removal that gave capacity back.
+func NewTerminator(inv *inventory.Inventory, freed func(claim types.UID)) *Terminator {
+	return &Terminator{inventory: inv, freed: freed, finished: lru.New(remembered)}
+}
+
+// Terminate takes every step that the rack allows now, and never waits. Call it until it is done, which it is once
+// the instance and the owner's disks are gone. With an empty instanceID the instance is found by its name.
+func (t *Terminator) Terminate(ctx context.Context, owner ownership.Mark, instanceID string) (done bool, err error) {
+	return t.TerminateWhen(ctx, owner, instanceID, always)
+}
+
+func always(oxide.Instance) bool { return true }
+
+// TerminateWhen is Terminate, but leaves a running instance alone until mayStop agrees.
+func (t *Terminator) TerminateWhen(ctx context.Context, owner ownership.Mark, instanceID string, mayStop func(oxide.Instance) bool) (done bool, err error) {
+	if _, finished := t.finished.Get(instanceID); finished {
+		return true, nil
+	}
+	if done, err = t.remove(ctx, owner, instanceID, mayStop); !done {
+		return false, err
+	}
+	if instanceID != "" {
+		t.finished.Add(instanceID, nil)
+	}
+	if t.freed != nil {
+		t.freed(owner.UID)
+	}
+	return true, nil
+}
+
+func (t *Terminator) remove(ctx context.Context, owner ownership.Mark, instanceID string, mayStop func(oxide.Instance) bool) (bool, error) {
+	instance, found, err := t.find(ctx, owner, instanceID)
+	if err != nil {
+		return false, err
+	}
+	if found {
+		if instance.State == oxide.Running && !mayStop(instance) {
+			return false, nil
+		}
+		if deleted, err := t.removeInstance(ctx, instance); !deleted {
+			return false, err
+		}
+	}
+	return t.removeDisks(ctx, owner)
+}
+
+func (t *Terminator) find(ctx context.Context, owner ownership.Mark, instanceID string) (instance oxide.Instance, found bool, err error) {
+	if instanceID == "" {
+		instance, err = t.inventory.Instances.Read(ctx, owner.InstanceName())
+	} else {
+		instance, err = t.inventory.Instances.Get(ctx, instanceID, pollAge)
+	}
+	switch {
+	case oxide.IsGone(err):
+		return instance, false, nil
+	case err != nil:
+		return instance, false, fmt.Errorf("reading the instance: %w", err)
+	case owner.Owns(instance.Description):
+		return instance, true, nil
+	case instanceID == "":
+		// A namesake of somebody else's means that ours does not exist.
+		return instance, false, nil
+	}
+	return instance, false, NotOurs(instance, owner.Cluster)
+}
+
+// NotOurs returns an ErrNotOurs that says which cluster ID to set, if that is the difference.
+func NotOurs(instance oxide.Instance, cluster string) error {
+	if mark, marked := ownership.ParseMark(instance.Description); marked && mark.Cluster != cluster {
+		return fmt.Errorf("%w: %s belongs to the cluster %s; if this is that cluster, set %s=%[3]s",
+			ErrNotOurs, instance.Name, mark.Cluster, ownership.ClusterIDVariable)
+	}
+	return fmt.Errorf("%w: %s does not carry its mark", ErrNotOurs, instance.Name)
+}
+
+// removeInstance deletes only what is stopped. A failed instance may restart at any moment, and a stop cancels that.
+func (t *Terminator) removeInstance(ctx context.Context, instance oxide.Instance) (deleted bool, err error) {
+	id, name, state := instance.ID, instance.Name, instance.State
+	if state == oxide.Creating || state == oxide.Stopping {
+		return false, nil
+	}
+	if state != oxide.Stopped {
+		stopped, err := t.inventory.StopInstance(ctx, id)
+		if oxide.IsGone(err) {
+			return true, nil
+		}
+		if err != nil {
+			return false, fmt.Errorf("stopping instance %s: %w", name, err)
+		}
+		if stopped.State != oxide.Stopped {
+			return false, nil
+		}
+	}
+	if err := t.inventory.DeleteInstance(ctx, id); err != nil {
+		return false, fmt.Errorf("deleting instance %s: %w", name, err)
+	}
+	return true, nil
+}
+
+// removeDisks goes by the mark alone, so it needs no instance and spares a disk that somebody attached to ours.
+func (t *Terminator) removeDisks(ctx context.Context, owner ownership.Mark) (bool, error) {
+	disks, err := t.inventory.Disks.Select(ctx, pollAge, func(disk oxide.Disk) bool {
+		return strings.Contains(disk.Description, string(owner.UID)) && owner.Owns(disk.Description)
+	})
+	if err != nil {
+		return false, fmt.Errorf("listing disks: %w", err)
+	}
+	done := true
+	for _, disk := range disks {
+		if !disk.IsDeletable() {
+			done = false
+		} else if err := t.inventory.DeleteDisk(ctx, disk.ID); err != nil {
+			return false, fmt.Errorf("deleting disk %s: %w", disk.Name, err)
+		}
+	}
+	return done, nil
+}
