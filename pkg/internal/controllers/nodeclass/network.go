@@ -1,0 +1,81 @@
+package nodeclass
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+func (p *pass) subnets(ctx context.Context) error {
+	vpcs, err := p.memos.vpcs.get(ctx, p, "", p.Rack.VPCList)
+	if err != nil {
+		return fmt.Errorf("listing VPCs: %w", err)
+	}
+	var selected []v1alpha1.ResolvedSubnet
+	var searched []string
+	for _, term := range p.nodeClass.Spec.SubnetSelectorTerms {
+		for _, vpc := range vpcs {
+			if term.VPC != "" && !isCalled(vpc, term.VPC) {
+				continue
+			}
+			subnets, err := p.listSubnets(ctx, vpc.ID)
+			if err != nil {
+				return fmt.Errorf("listing the subnets of VPC %s: %w", vpc.Name, err)
+			}
+			for _, subnet := range subnets {
+				searched = append(searched, vpc.Name+"/"+subnet.Name)
+				resolved := v1alpha1.ResolvedSubnet{ID: subnet.ID, Name: subnet.Name, VPC: vpc.Name}
+				if allows(term.ID, subnet.ID) && matches(term.Name, subnet.Name) && !slices.Contains(selected, resolved) {
+					selected = append(selected, resolved)
+				}
+			}
+		}
+	}
+	p.nodeClass.Status.Subnets = selected
+	if len(selected) == 0 {
+		return problemf("SubnetNotFound", "No subnet matches subnetSelectorTerms. Create one or change the terms. The project's VPCs: %s. Subnets searched: %s.",
+			choices(vpcs), sample(searched))
+	}
+	return nil
+}
+
+func (p *pass) ipPools(ctx context.Context) error {
+	var resolved []v1alpha1.ResolvedIPPool
+	for _, ip := range p.nodeClass.Spec.Network.EphemeralIPs {
+		pools, err := p.memos.ipPools.get(ctx, p, "", p.Rack.IPPoolList)
+		if err != nil {
+			return fmt.Errorf("listing IP pools: %w", err)
+		}
+		pool, err := selectPool(pools, ip)
+		if err != nil {
+			return err
+		}
+		resolved = append(resolved, pool)
+	}
+	p.nodeClass.Status.IPPools = resolved
+	return nil
+}
+
+func selectPool(pools []oxide.IPPool, ip v1alpha1.EphemeralIP) (v1alpha1.ResolvedIPPool, error) {
+	family, version := corev1.IPv4Protocol, oxide.IPVersion("v4")
+	if ip.Family == corev1.IPv6Protocol {
+		family, version = corev1.IPv6Protocol, "v6"
+	}
+	pools = slices.DeleteFunc(slices.Clone(pools), func(pool oxide.IPPool) bool { return pool.Version != version || pool.Type != "unicast" })
+	for _, pool := range pools {
+		if isCalled(pool, ip.Pool) || (ip.Pool == "" && pool.IsDefault) {
+			return v1alpha1.ResolvedIPPool{ID: pool.ID, Name: pool.Name, Family: family}, nil
+		}
+	}
+	wanted := "default " + string(family) + " pool"
+	if ip.Pool != "" {
+		wanted = string(family) + " pool " + ip.Pool
+	}
+	return v1alpha1.ResolvedIPPool{}, problemf("IPPoolNotFound",
+		"The silo has no %s. Ask the rack's operator to link one, or name another in network.ephemeralIPs. Its %s pools: %s.", wanted, family, choices(pools))
+}
