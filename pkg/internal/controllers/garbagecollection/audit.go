@@ -49,10 +49,7 @@ func (f findings) halted() bool { return f.tooManyOrphans() || len(f.otherCluste
 // audit compares the rack with the cluster.
 func audit(w world, clusterID string, now time.Time) findings {
 	f := findings{otherClusterIDs: otherClusterIDs(w, clusterID)}
-	claims := sets.New[types.UID]()
-	for i := range w.claims {
-		claims.Insert(w.claims[i].UID)
-	}
+	claims := liveOwners(w)
 	ready := findReady(w.nodes)
 	orphans := map[types.UID]orphan{}
 	for _, instance := range w.instances {
@@ -88,6 +85,22 @@ func audit(w world, clusterID string, now time.Time) findings {
 		f.orphans = append(f.orphans, orphans[uid])
 	}
 	return f
+}
+
+// liveOwners returns the UIDs in marks that a NodeClaim stands for. A claim restored from a backup
+// has a new UID, but still names its instance.
+func liveOwners(w world) sets.Set[types.UID] {
+	owners, providerIDs := sets.New[types.UID](), sets.New[string]()
+	for i := range w.claims {
+		owners.Insert(w.claims[i].UID)
+		providerIDs.Insert(w.claims[i].Status.ProviderID)
+	}
+	for _, instance := range w.instances {
+		if mark, marked := ownership.ParseMark(instance.Description); marked && providerIDs.Has(ownership.ProviderID(instance.ID)) {
+			owners.Insert(mark.UID)
+		}
+	}
+	return owners
 }
 
 func isPassing(state oxide.RunState) bool {

@@ -135,6 +135,14 @@ func TestAnInstanceBehindAReadyNodeStays(t *testing.T) {
 	f.events.Want(t, "OrphanBacksNode", byID.Name)
 }
 
+func TestAClaimRestoredWithANewUIDKeepsItsInstance(t *testing.T) {
+	f := newFixture(t)
+	restored := claim("restored")
+	restored.UID, restored.Status.ProviderID = "new", ownership.ProviderID(f.launch("restored").ID)
+	f.create(restored)
+	f.wantNoWritesFor(time.Hour)
+}
+
 func TestTheLastCheckAsksTheAPIServerNotTheCache(t *testing.T) {
 	f := newFixture(t)
 	f.launch("claimed")
