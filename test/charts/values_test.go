@@ -1,6 +1,7 @@
 package charts
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -67,4 +68,15 @@ func TestACatalogueIsMountedWhereTheFlagPoints(t *testing.T) {
 	if args := m.container(t).Args; !slices.Contains(args, "--instance-types-file-path=/etc/oxide/instance-types.json") {
 		t.Errorf("the arguments are %v", args)
 	}
+}
+
+func TestTheInstallPagePushesTheTagThatTheChartsPull(t *testing.T) {
+	page, err := os.ReadFile("../../docs/install.md")
+	must(t, err)
+	eachChart(t, func(t *testing.T, chart string) {
+		_, tag, _ := strings.Cut(release{chart: chart}.render(t).container(t).Image, ":")
+		if !strings.Contains(string(page), "make push VERSION="+tag+"\n") {
+			t.Errorf("the page does not push %s", tag)
+		}
+	})
 }

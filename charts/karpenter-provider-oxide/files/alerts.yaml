@@ -1,0 +1,87 @@
+groups:
+  - name: karpenter-provider-oxide
+    rules:
+      - alert: OxideProviderNoLeader
+        expr: absent(leader_election_master_status{job="karpenter-provider-oxide", name="karpenter-leader-election"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the provider leads.
+          description: No node is launched, replaced or removed. Look at its pods and their logs.
+      - alert: OxideProviderNoAccess
+        expr: sum(rate(oxide_api_requests_total{job="karpenter-provider-oxide", result="no_access"}[5m])) > 0 unless sum(rate(oxide_api_requests_total{job="karpenter-provider-oxide", result="ok"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The rack refuses the token of the provider.
+          description: Run kubectl oxide check, and replace the token or restore its roles.
+      - alert: OxideProviderRackUnavailable
+        expr: sum(rate(oxide_api_requests_total{job="karpenter-provider-oxide", result="retry_later"}[5m])) / sum(rate(oxide_api_requests_total{job="karpenter-provider-oxide"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Most calls from the provider to the rack fail.
+          description: The rack is down, busy or unreachable. Nothing is deleted meanwhile.
+      - alert: OxideProviderTokenExpiring
+        expr: min(oxide_token_time_left_seconds{job="karpenter-provider-oxide"}) < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A token of the Oxide user of the provider expires within a week.
+          description: Log in again and update the Secret with kubectl oxide values. No restart is needed.
+      - alert: OxideQuotaNearlyUsed
+        expr: max by (resource) (oxide_quota_used) / max by (resource) (oxide_quota_limit) > 0.9
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: Over 90% of the silo's {{ $labels.resource }} quota is in use.
+          description: kubectl oxide status shows who uses it. Raise the quota before pods have to wait.
+      - alert: OxideLaunchesRefused
+        expr: sum by (cause) (increase(oxide_launch_refusals_total[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Launches keep being given up, with cause {{ $labels.cause }}.
+          description: The NodeClaims' Events say what to do.
+      - alert: OxideNodesNotJoining
+        expr: sum(increase(oxide_join_failures_total[1h])) > 2
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Instances start but do not join the cluster.
+          description: The NodeClaims' Events hold the end of each serial console.
+      - alert: OxideRollBlocked
+        expr: max(oxide_rolls_blocked) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Drifted nodes cannot be replaced, as the rack has no room.
+          description: Their RollBlocked Events name the way out.
+      - alert: OxideHealingHalted
+        expr: max(oxide_health_halted_nodepools) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Too many nodes of a NodePool are down at once, so none is replaced.
+          description: Find out whether the rack is being updated. Delete the NodeClaims of nodes that will not return.
+      - alert: OxideCollectionHalted
+        expr: max by (reason) (oxide_gc_halted) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Collection of leaked instances has halted, with reason {{ $labels.reason }}.
+          description: The cluster may be a restore or a clone. Read the provider's log before deleting anything.
+      - alert: OxideResourcesStuck
+        expr: max(oxide_stuck_resources) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Instances or disks are stuck creating, starting or stopping.
+          description: They hold quota. The provider's log names them; tell the rack's operator.
+      - alert: OxideTerminationBlocked
+        expr: sum by (cause) (increase(oxide_terminations_blocked_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An instance cannot be removed, with cause {{ $labels.cause }}.
+          description: The NodeClaim's Events name it. A silent sled needs the rack's operator.
