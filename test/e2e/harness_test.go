@@ -179,3 +179,12 @@ func (s *sim) showState() {
 		s.t.Logf("instance %s is %s; its console: %s", instance.Name, instance.State, strings.TrimSpace(console))
 	}
 }
+
+func simulatorProgram(t *testing.T) string {
+	t.Helper()
+	path, err := cluster.FindProgram("oxide-sim")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
