@@ -1,0 +1,67 @@
+// Package operator is the program karpenter-provider-oxide: Karpenter's controllers, wired to an Oxide rack.
+package operator
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	karpenter "sigs.k8s.io/karpenter/pkg/operator"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const program = "karpenter-provider-oxide"
+
+// Main runs the provider with the process's arguments and environment until it is signalled, and returns the exit code.
+func Main(version string) int {
+	setKarpenterDefaults()
+	s, err := parse(os.Args[1:])
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		return 0
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
+		return 2
+	case s.version:
+		fmt.Println(program, version)
+		return 0
+	}
+	if err := run(s, version); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
+		return 1
+	}
+	return 0
+}
+
+func run(s *settings, version string) error {
+	rack, rackErr := oxide.New(s.rack, oxide.WithUserAgent(program+"/"+version), oxide.WithMetrics(metrics.Registry))
+	catalogue, catalogueErr := instancetype.Load(s.catalogue)
+	if err := errors.Join(rackErr, catalogueErr); err != nil {
+		return err
+	}
+	if err := rack.Check(context.Background()); err != nil {
+		return err
+	}
+	if _, err := config.GetConfig(); err != nil {
+		return fmt.Errorf("finding the cluster; run inside one or set KUBECONFIG: %w", err)
+	}
+
+	options.Injectables = append(options.Injectables, knownFlags{})
+	ctx, op := karpenter.NewOperator()
+	// Ending the context releases the leader's lease, so that the standby takes over at once.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := wire(ctx, op, s, rack, catalogue); err != nil {
+		return err
+	}
+	return op.Manager.Start(ctx)
+}

@@ -1,0 +1,86 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+
+	"github.com/awslabs/operatorpkg/controller"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	cloudmetrics "sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
+	"sigs.k8s.io/karpenter/pkg/controllers"
+	nodehealth "sigs.k8s.io/karpenter/pkg/controllers/node/health"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	karpenter "sigs.k8s.io/karpenter/pkg/operator"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/bootstrap"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/garbagecollection"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/join"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/jointoken"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/nodeclass"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/roll"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// wire adds Karpenter's controllers and ours to the manager.
+func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.Client, catalogue *instancetype.Catalogue) error {
+	clusterID, err := ownership.ClusterID(ctx, op.KubernetesInterface.CoreV1().Namespaces())
+	if err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("using the rack", "host", rack.Host(), "project", rack.Project(), "cluster-id", clusterID)
+
+	kube, live, recorder, clk := op.GetClient(), op.GetAPIReader(), op.EventRecorder, op.Clock
+	inv := inventory.New(rack, clk)
+	userData := bootstrap.NewProvider(bootstrap.Options{
+		Client: kube, Reader: live, Clock: clk, Namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem),
+	})
+	reporter := join.NewReporter(join.Config{Kube: kube, Rack: rack, Recorder: recorder, Clock: clk, Registerer: metrics.Registry})
+	provider := cloudprovider.New(cloudprovider.Config{
+		Settings: s.provider, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: reporter.BeforeDelete,
+		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
+	})
+	core, err := coreControllers(ctx, op, provider)
+	if err != nil {
+		return err
+	}
+	op.WithControllers(ctx, core...).WithControllers(ctx,
+		nodeclass.NewController(nodeclass.Config{
+			Settings: s.nodeClass, Kube: kube, Rack: rack, Bootstrap: userData, Version: op.KubernetesInterface.Discovery(),
+			Recorder: recorder, Clock: clk,
+		}),
+		jointoken.NewController(jointoken.Options{Client: kube, Reader: live, Clock: clk, ReportOnly: s.collection.ReportOnly}),
+		health.NewController(health.Config{
+			Settings: s.health, Kube: kube, Inventory: inv,
+			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
+		}),
+		garbagecollection.NewController(garbagecollection.Config{
+			Settings: s.collection, Kube: kube, Live: live, Inventory: inv, Terminator: provider.Terminator(),
+			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
+		}),
+		roll.NewController(roll.Config{Kube: kube, Provider: provider, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),
+	)
+	return errors.Join(op.Add(provider.Ledger()), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
+}
+
+func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider) ([]controller.Controller, error) {
+	measured := cloudmetrics.Decorate(provider)
+	overlaid := overlay.Decorate(measured, op.GetClient(), op.InstanceTypeStore)
+	matcher, err := nodehealth.NewRepairPolicyMatcher(ctx, overlaid)
+	if err != nil {
+		return nil, err
+	}
+	cluster := state.NewCluster(op.Clock, op.GetClient(), overlaid, state.WithRepairPolicyMatcher(matcher))
+	return controllers.NewControllers(ctx, op.Manager, op.Clock, provider.CoreClient(), op.EventRecorder,
+		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore), nil
+}
