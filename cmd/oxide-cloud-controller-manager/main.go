@@ -1,0 +1,12 @@
+// The oxide-cloud-controller-manager command initialises Nodes and serves LoadBalancer Services on an Oxide rack.
+package main
+
+import (
+	"os"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm"
+)
+
+var version = "dev"
+
+func main() { os.Exit(ccm.Main(version)) }
