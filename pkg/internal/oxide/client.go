@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -96,6 +97,12 @@ func New(cfg Config, opts ...Option) (*Client, error) {
 
 // Host is the rack's URL.
 func (c *Client) Host() string { return c.base.String() }
+
+// IsHost reports whether a host, written as in OXIDE_HOST, is the client's.
+func (c *Client) IsHost(host string) bool {
+	other, err := Config{Host: host}.baseURL()
+	return err == nil && strings.EqualFold(other.String(), c.Host())
+}
 
 // Project is the project's name or ID, as configured.
 func (c *Client) Project() string { return c.config.Project }

@@ -15,6 +15,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/textfile"
 )
 
+const credentialsFile = "credentials.toml"
+
 // Profile is one login of the Oxide CLI.
 type Profile struct {
 	Name  string `toml:"-"`
@@ -33,14 +35,12 @@ func DefaultConfigDir() (string, error) {
 
 // LoadProfile reads a login from dir. With no name it takes the default profile, or else the only one.
 func LoadProfile(dir, name string) (Profile, error) {
-	path := filepath.Join(dir, "credentials.toml")
-	credentials, err := readTOML[struct {
-		Profiles map[string]Profile `toml:"profile"`
-	}](path)
+	path := filepath.Join(dir, credentialsFile)
+	profiles, err := readProfiles(path)
 	if err != nil {
 		return Profile{}, err
 	}
-	names := slices.Sorted(maps.Keys(credentials.Profiles))
+	names := slices.Sorted(maps.Keys(profiles))
 	if len(names) == 0 {
 		return Profile{}, fmt.Errorf("%s has no profile: run `oxide auth login`", path)
 	}
@@ -49,15 +49,29 @@ func LoadProfile(dir, name string) (Profile, error) {
 			return Profile{}, err
 		}
 	}
-	profile, found := credentials.Profiles[name]
+	profile, found := profiles[name]
 	if !found {
 		return Profile{}, fmt.Errorf("%s has no profile %q; it has %s", path, name, strings.Join(names, ", "))
 	}
+	profile.Host = strings.TrimSpace(profile.Host)
 	if profile.Host == "" || profile.Token == "" {
 		return Profile{}, fmt.Errorf("profile %q in %s needs both a host and a token", name, path)
 	}
 	profile.Name = name
 	return profile, nil
+}
+
+// ProfileNames lists the logins in dir.
+func ProfileNames(dir string) ([]string, error) {
+	profiles, err := readProfiles(filepath.Join(dir, credentialsFile))
+	return slices.Sorted(maps.Keys(profiles)), err
+}
+
+func readProfiles(path string) (map[string]Profile, error) {
+	credentials, err := readTOML[struct {
+		Profiles map[string]Profile `toml:"profile"`
+	}](path)
+	return credentials.Profiles, err
 }
 
 func defaultProfile(dir string, names []string) (string, error) {
@@ -72,7 +86,7 @@ func defaultProfile(dir string, names []string) (string, error) {
 	case len(names) == 1:
 		return names[0], nil
 	}
-	return "", fmt.Errorf("there are several profiles and no default: choose one of %s", strings.Join(names, ", "))
+	return "", fmt.Errorf("there are several profiles and no default: set OXIDE_PROFILE, or pass --profile, to one of %s", strings.Join(names, ", "))
 }
 
 func readTOML[T any](path string) (T, error) {

@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const (
+	kubeTimeout = 30 * time.Second
+	// glanceTimeout is for a cluster that a command can do without, and that may be gone.
+	glanceTimeout = 5 * time.Second
+	kubeQPS       = 100
+	rackQPS       = 50
+)
+
+// app is what the commands share.
+type app struct {
+	genericiooptions.IOStreams
+	version     string
+	clock       clock.Clock
+	rackOptions []oxide.Option
+	// dialKube returns a client whose requests time out as given, unless --request-timeout says otherwise.
+	dialKube func(timeout time.Duration) (client.Client, error)
+
+	kubeFlags  *genericclioptions.ConfigFlags
+	loginFlags login.Flags
+	format     output.Format
+}
+
+func newApp(version string, streams genericiooptions.IOStreams) *app {
+	a := &app{
+		IOStreams: streams, version: version, clock: clock.RealClock{},
+		rackOptions: []oxide.Option{oxide.WithUserAgent("kubectl-oxide/" + version)},
+		kubeFlags:   genericclioptions.NewConfigFlags(false),
+	}
+	a.dialKube = a.dialKubeconfig
+	return a
+}
+
+func (a *app) dialKubeconfig(timeout time.Duration) (client.Client, error) {
+	loader := a.kubeFlags.ToRawKubeConfigLoader()
+	// The loader would fall back on a server at localhost:8080.
+	if raw, err := loader.RawConfig(); err == nil && len(raw.Clusters) == 0 && *a.kubeFlags.APIServer == "" && !inPod() {
+		return nil, errNoKubeconfig
+	}
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errNoKubeconfig
+	}
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout, config.QPS, config.Burst = cmp.Or(config.Timeout, timeout), kubeQPS, kubeQPS
+	config.UserAgent = "kubectl-oxide/" + a.version
+	return client.New(config, client.Options{})
+}
+
+func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
+
+var errNoKubeconfig = errors.New("no cluster is configured: set KUBECONFIG, or pass --kubeconfig")
+
+func (a *app) kube() (client.Client, error) { return a.dialKube(kubeTimeout) }
+
+// login finds the credentials. The project that the controllers use stands in for one that the user did not name.
+func (a *app) login(ctx context.Context) (login.Login, error) {
+	user, err := a.loginFlags.Resolve()
+	user.QPS, user.Burst = rackQPS, 2*rackQPS
+	if err == nil && user.Project == "" {
+		user.Project = a.glance(ctx).Project()
+	}
+	return user, err
+}
+
+// glance returns what is installed in the cluster, or nothing if there is no cluster to ask.
+func (a *app) glance(ctx context.Context) cluster.Installation {
+	kube, err := a.dialKube(glanceTimeout)
+	if err != nil {
+		return cluster.Installation{}
+	}
+	installed, _ := cluster.ReadInstallation(ctx, kube)
+	return installed
+}
+
+// session is a connection to a project and, unless a command does without, to the cluster in it.
+type session struct {
+	user      login.Login
+	rack      *oxide.Client
+	identity  oxide.Identity
+	kube      client.Client
+	installed cluster.Installation
+}
+
+func (a *app) connectRack(ctx context.Context) (s session, err error) {
+	if s.user, err = a.login(ctx); err != nil {
+		return s, err
+	}
+	s.rack, s.identity, err = s.user.Connect(ctx, a.rackOptions...)
+	return s, err
+}
+
+// connect refuses a cluster that lives elsewhere, whose resources would all seem to be gone.
+func (a *app) connect(ctx context.Context) (session, error) {
+	s, err := a.connectRack(ctx)
+	if err != nil {
+		return s, err
+	}
+	if s.kube, err = a.kube(); err != nil {
+		return s, clusterError{err}
+	}
+	if s.installed, err = cluster.ReadInstallation(ctx, s.kube); err != nil {
+		return s, clusterError{err}
+	}
+	for _, controller := range s.installed.Controllers() {
+		if difference := controller.Elsewhere(s.rack, s.identity); difference != "" {
+			return s, fmt.Errorf("the cluster's %s: check --context, --profile and --project", difference)
+		}
+	}
+	return s, nil
+}
+
+// clusterError is a cluster that cannot be read, for the commands that offer a way to do without.
+type clusterError struct{ error }
+
+func (e clusterError) Unwrap() error { return e.error }
+
+func orWithoutCluster(err error, hint string) error {
+	if _, ok := errors.AsType[clusterError](err); ok {
+		return fmt.Errorf("%w\n%s", err, hint)
+	}
+	return err
+}
+
+func (a *app) warn(message string) { fmt.Fprintln(a.ErrOut, "warning:", output.Plain(message)) }

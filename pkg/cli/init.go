@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/starter"
+)
+
+var families = []string{string(v1alpha1.FamilyKubeadm), string(v1alpha1.FamilyRKE2), string(v1alpha1.FamilyK3s), string(v1alpha1.FamilyTalos)}
+
+func (a *app) initCommand() *cobra.Command {
+	var (
+		choices starter.Choices
+		family  string
+	)
+	command := &cobra.Command{
+		Use:   "init",
+		Short: "Print an OxideNodeClass and a NodePool that fit this project and cluster",
+		Long: `Print an OxideNodeClass and a NodePool that fit this project and cluster.
+
+It finds the distribution, an image, the nodes' subnet and the CNI's startup taints, and says
+in comments how. Where it cannot tell, it names the flag to pass. It changes nothing.`,
+		Example: `  kubectl oxide init | kubectl apply -f -
+  kubectl oxide init --name batch --image 'ubuntu-k8s-1-34*' > batch.yaml`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if i := slices.IndexFunc(families, func(f string) bool { return strings.EqualFold(f, family) }); i >= 0 {
+				choices.Family = v1alpha1.BootstrapFamily(families[i])
+			} else if family != "" {
+				return fmt.Errorf("--family %q is not one of %s", family, strings.Join(families, ", "))
+			}
+			return invalid("--name", choices.Name, validation.IsDNS1123Label)
+		},
+		RunE: action(func(ctx context.Context) error { return a.printStarter(ctx, choices) }),
+	}
+	flags := command.Flags()
+	flags.StringVar(&choices.Name, "name", "default", "Name of both objects")
+	flags.StringVar(&family, "family", "", "Distribution in the image: "+strings.Join(families, ", "))
+	flags.StringVar(&choices.Image, "image", "", "Image by name, glob or ID; the newest match is pinned")
+	flags.StringVar(&choices.Subnet, "subnet", "", "Subnet, as NAME or VPC/NAME")
+	complete(command, "family", func() []string { return families })
+	return command
+}
+
+func (a *app) printStarter(ctx context.Context, choices starter.Choices) error {
+	s, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	utilization, err := s.rack.UtilizationView(ctx)
+	if err != nil {
+		return err
+	}
+	facts := starter.Facts{Quota: utilization.Capacity}
+	if facts.Cluster, err = cluster.Read(ctx, s.kube); err != nil {
+		return err
+	}
+	if facts.Holdings, err = project.ReadHoldings(ctx, s.rack); err != nil {
+		return err
+	}
+	if facts.Network, err = project.ReadNetwork(ctx, s.rack); err != nil {
+		return err
+	}
+	if facts.Images, err = project.Images(ctx, s.rack); err != nil {
+		return err
+	}
+	manifests, err := starter.Build(facts, choices)
+	if err != nil {
+		return err
+	}
+	for _, warning := range manifests.Warnings {
+		a.warn(warning)
+	}
+	return manifests.Write(a.Out, a.format)
+}

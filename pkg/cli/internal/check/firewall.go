@@ -1,0 +1,122 @@
+package check
+
+import (
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/firewall"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const (
+	sshPort       = 22
+	apiServerPort = 6443
+	kubeletPort   = 10250
+)
+
+// nodePorts are the ports of a node that a floating IP should never expose.
+var nodePorts = spec.PortRanges{
+	{First: sshPort, Last: sshPort, Protocol: corev1.ProtocolTCP},
+	{First: kubeletPort, Last: kubeletPort, Protocol: corev1.ProtocolTCP},
+}
+
+func (f *facts) firewall() []Finding {
+	found := findings{check: "firewall"}
+	for _, subnet := range f.nodeSubnets() {
+		if !f.isOpenWithin(subnet) {
+			found.add(Warning, "Restore the VPC's allow-internal-inbound rule, or allow the ports that your distribution and CNI need between nodes.",
+				"no rule lets nodes in subnet %s reach each other on ports %d and %d", subnet.Path(), apiServerPort, kubeletPort)
+		}
+	}
+	for i := range f.Services {
+		for _, ip := range f.holdings.FloatingIPs {
+			if cluster.HasAddress(&f.Services[i], ip) {
+				f.judgeService(&found, &f.Services[i], ip)
+			}
+		}
+	}
+	found.all = distinct(found.all)
+	if len(f.Services) == 0 && f.firewallMode() == spec.FirewallNone {
+		return found.orOK("nodes can reach each other; a LoadBalancer Service will need a rule, or the CCM's --firewall-mode=Frontend")
+	}
+	return found.orOK("nodes can reach each other, and no Service's port is closed")
+}
+
+// nodeSubnets are those that have nodes or will get them, and all of them while that is unknown.
+func (f *facts) nodeSubnets() []project.Subnet {
+	used := map[string]bool{} // by ID
+	for _, member := range f.Members(f.holdings) {
+		if _, subnet, found := f.network.Primary(member.Instance.ID); found {
+			used[subnet.ID] = true
+		}
+	}
+	for _, class := range f.NodeClasses {
+		for _, subnet := range class.Status.Subnets {
+			used[subnet.ID] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(f.network.Subnets), func(s project.Subnet) bool { return len(used) > 0 && !used[s.ID] })
+}
+
+// isOpenWithin asks what the CCM asks of a Service, with the subnet as the client. The CCM's clients are outside
+// the VPC and so known by address only, which is why the subnet's names in the rules are first turned into its block.
+func (f *facts) isOpenWithin(subnet project.Subnet) bool {
+	rules := slices.Clone(f.holdings.Rules[subnet.VPC])
+	for i := range rules {
+		hosts := slices.Clone(rules[i].Filters.Hosts)
+		for j, host := range hosts {
+			if host == (oxide.FirewallEndpoint{Type: oxide.EndpointVPC, Value: subnet.VPC}) || host == (oxide.FirewallEndpoint{Type: oxide.EndpointSubnet, Value: subnet.Name}) {
+				hosts[j] = oxide.FirewallEndpoint{Type: oxide.EndpointIPNet, Value: subnet.IPv4Block.String()}
+			}
+		}
+		rules[i].Filters.Hosts = hosts
+	}
+	opening := firewall.Opening{
+		Ports:   []spec.Port{spec.NewPort(apiServerPort, corev1.ProtocolTCP), spec.NewPort(kubeletPort, corev1.ProtocolTCP)},
+		Sources: []netip.Prefix{subnet.IPv4Block},
+	}
+	node := firewall.Host{VPC: subnet.VPC, Subnet: subnet.Name, IPs: []netip.Addr{subnet.IPv4Block.Addr()}}
+	return !slices.ContainsFunc(firewall.Advise(rules, opening, node, nil), func(w firewall.Warning) bool { return w.Reason == firewall.ReasonClosed })
+}
+
+func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.FloatingIP) {
+	instance, held := f.holdings.Instance(ip.InstanceID)
+	nic, subnet, plugged := f.network.Primary(ip.InstanceID)
+	if !held || !plugged {
+		return
+	}
+	wanted, _ := spec.Parse(service) // Mistakes are another check's, and the ports are known in spite of them.
+	name := cluster.Name(service)
+	opening := firewall.Opening{
+		Owner: ownership.Mark{Cluster: f.installed.ClusterID(), Kind: ownership.Service, Name: name, UID: service.UID},
+		Mode:  min(f.firewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges,
+	}
+	holder := firewall.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
+	for _, warning := range firewall.Advise(f.holdings.Rules[subnet.VPC], opening, holder, nodePorts) {
+		const edit = "Edit the VPC's firewall rules in the web console"
+		switch warning.Reason {
+		case firewall.ReasonClosed:
+			found.add(Failure, edit+", so that they let the Service's ports in.", "Service %s gets no traffic. %s", name, warning.Message)
+		case firewall.ReasonExposed:
+			found.add(Warning, edit+", so that only your own networks reach the nodes.", "%s", warning.Message)
+		default:
+			found.add(Warning, edit+", so that the rule covers only those ranges.", "Service %s: %s", name, warning.Message)
+		}
+	}
+}
+
+func distinct(all []Finding) []Finding {
+	var kept []Finding
+	for _, finding := range all {
+		if !slices.Contains(kept, finding) {
+			kept = append(kept, finding)
+		}
+	}
+	return kept
+}

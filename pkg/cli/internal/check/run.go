@@ -1,0 +1,153 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// Checker runs every check that it can. A rack or a cluster that is out of reach is a finding like any other.
+type Checker struct {
+	Login       func(context.Context) (login.Login, error)
+	Kube        func() (client.Client, error)
+	RackOptions []oxide.Option
+	Now         time.Time
+}
+
+// facts is what has been read. A part that could not be read is empty.
+type facts struct {
+	cluster.Cluster
+	installed cluster.Installation
+	identity  oxide.Identity
+	holdings  project.Holdings
+	network   project.Network
+	now       time.Time
+}
+
+// Run makes the checks.
+func (c Checker) Run(ctx context.Context) Report {
+	var report Report
+	f := facts{now: c.Now}
+	clusterErr := c.readCluster(ctx, &f)
+	sawProject := c.checkRack(ctx, &f, &report)
+	if clusterErr != nil {
+		report.add(one("cluster", Failure, "Check --kubeconfig and --context, and that your user may read the whole cluster.", "%v", clusterErr))
+		return report
+	}
+	report.add(f.distribution(), f.cloudProvider(sawProject), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.services())
+	return report
+}
+
+func (c Checker) readCluster(ctx context.Context, f *facts) error {
+	kube, err := c.Kube()
+	if err != nil {
+		return err
+	}
+	if f.installed, err = cluster.ReadInstallation(ctx, kube); err != nil {
+		return err
+	}
+	f.Cluster, err = cluster.Read(ctx, kube)
+	return err
+}
+
+// checkRack reports whether it got as far as reading the project.
+func (c Checker) checkRack(ctx context.Context, f *facts, report *Report) bool {
+	user, err := c.Login(ctx)
+	if err != nil {
+		report.add(one("credentials", Failure, "Pass --profile, or set OXIDE_HOST and OXIDE_TOKEN.", "%v", err))
+		return false
+	}
+	rack, identity, err := user.Connect(ctx, c.RackOptions...)
+	if err != nil {
+		report.add(connectFailure(err))
+		return false
+	}
+	f.identity = identity
+	report.add(
+		one("rack", OK, "", "%s answers: silo %s, project %s", rack.Host(), identity.User.SiloName, identity.Project.Name),
+		one("api-version", OK, "", "the rack serves %s", oxide.APIVersion))
+	for _, controller := range f.installed.Controllers() {
+		if difference := controller.Elsewhere(rack, identity); difference != "" {
+			report.add(one("project", Failure, "Give both controllers one Secret, and run this check with the same rack and project.", "%s", difference))
+			return false
+		}
+	}
+	report.add(c.tokens(ctx, f, user))
+	var holdingsErr, networkErr error
+	f.holdings, holdingsErr = project.ReadHoldings(ctx, rack)
+	f.network, networkErr = project.ReadNetwork(ctx, rack)
+	utilization, quotaErr := rack.UtilizationView(ctx)
+	images, imagesErr := project.Images(ctx, rack)
+	pools, poolsErr := project.Pools(ctx, rack)
+	report.add(
+		unless("quota", quotaErr, func() []Finding { return judgeQuota(utilization) }),
+		unless("images", imagesErr, func() []Finding { return judgeImages(images) }),
+		unless("subnets", networkErr, f.subnets),
+		unless("pools", poolsErr, func() []Finding { return judgePools(pools) }),
+		unless("firewall", errors.Join(holdingsErr, networkErr), f.firewall))
+	return holdingsErr == nil
+}
+
+// tokens judges the tokens that the controllers hold, and the user's own only where those cannot be read.
+// A controller's token goes to no host but the one that the user named, which is also the one in its Secret.
+func (c Checker) tokens(ctx context.Context, f *facts, user login.Login) []Finding {
+	var logins []login.Login
+	for _, controller := range f.installed.Controllers() {
+		if controller.Token != "" && controller.Host != "" && (len(logins) == 0 || logins[0].Token != controller.Token) {
+			theirs := user
+			theirs.Token, theirs.TokenFile, theirs.Source = controller.Token, "", "Secret "+controller.Deployment.Namespace+"/"+controller.Secret
+			logins = append(logins, theirs)
+		}
+	}
+	if len(logins) == 0 {
+		logins = append(logins, user)
+	}
+	var all []Finding
+	for _, l := range logins {
+		if rack, _, err := l.Connect(ctx, c.RackOptions...); err != nil {
+			all = append(all, connectFailure(err)...)
+		} else {
+			all = append(all, Token(ctx, rack, l.Source, f.firewallMode() != spec.FirewallNone, c.Now)...)
+		}
+	}
+	return all
+}
+
+func connectFailure(err error) []Finding {
+	failure, ok := errors.AsType[*login.Failure](err)
+	if !ok {
+		return one("credentials", Failure, "Correct the setting that is named, or its flag.", "%v", err)
+	}
+	if strings.Contains(failure.Problem, "the token from Secret") {
+		return one(failure.Subject, Failure, failure.Fix+" "+replaceSecret, "%s", failure.Problem)
+	}
+	return one(failure.Subject, Failure, failure.Fix, "%s", failure.Problem)
+}
+
+// unless makes a check whose facts could be read, and reports one whose facts could not.
+func unless(check string, err error, judge func() []Finding) []Finding {
+	switch {
+	case oxide.IsNoAccess(err):
+		return one(check, Failure, "Give the token's user the viewer role on the silo.", "%v", err)
+	case err != nil:
+		return one(check, Failure, "Try again, and tell the rack's operator if it lasts.", "%v", err)
+	}
+	return judge()
+}
+
+func (f *facts) firewallMode() spec.FirewallMode {
+	mode := spec.FirewallNone
+	if f.installed.CCM != nil {
+		_ = mode.Set(f.installed.CCM.Flag("firewall-mode")) // No flag means None, and the CCM does not start with a wrong one.
+	}
+	return mode
+}

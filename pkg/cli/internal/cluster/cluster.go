@@ -1,0 +1,158 @@
+// Package cluster reads a Kubernetes cluster and recognises what runs in it. It changes nothing.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// Owners are the objects that make the controllers hold something on the rack.
+// Another provider's NodePools and another controller's Services are not among them.
+type Owners struct {
+	Services   []corev1.Service
+	NodePools  []karpv1.NodePool
+	NodeClaims []karpv1.NodeClaim
+}
+
+// ReadOwners lists the owners. Before the provider's CRDs are installed there are only Services.
+func ReadOwners(ctx context.Context, kube client.Reader) (Owners, error) {
+	var (
+		services corev1.ServiceList
+		pools    karpv1.NodePoolList
+		claims   karpv1.NodeClaimList
+	)
+	if err := list(ctx, kube, &services, &pools, &claims); err != nil {
+		return Owners{}, err
+	}
+	return Owners{
+		Services:   slices.DeleteFunc(services.Items, func(s corev1.Service) bool { return !spec.IsOurs(&s) }),
+		NodePools:  slices.DeleteFunc(pools.Items, func(p karpv1.NodePool) bool { return !isOxide(p.Spec.Template.Spec.NodeClassRef) }),
+		NodeClaims: slices.DeleteFunc(claims.Items, func(c karpv1.NodeClaim) bool { return !isOxide(c.Spec.NodeClassRef) }),
+	}, nil
+}
+
+func isOxide(ref *karpv1.NodeClassReference) bool { return ref != nil && ref.Group == v1alpha1.Group }
+
+// Cluster is a cluster at one moment.
+type Cluster struct {
+	Owners
+	Nodes       []corev1.Node
+	NodeClasses []v1alpha1.OxideNodeClass
+	DaemonSets  []appsv1.DaemonSet
+	// Settings holds the data of those well-known ConfigMaps that exist.
+	Settings map[client.ObjectKey]map[string]string
+}
+
+var (
+	kubeadmConfig = client.ObjectKey{Namespace: "kube-system", Name: "kubeadm-config"}
+	clusterInfo   = client.ObjectKey{Namespace: "kube-public", Name: "cluster-info"}
+	proxyConfig   = client.ObjectKey{Namespace: "kube-system", Name: "kube-proxy"}
+)
+
+// Read reads a cluster.
+func Read(ctx context.Context, kube client.Reader) (Cluster, error) {
+	owners, err := ReadOwners(ctx, kube)
+	if err != nil {
+		return Cluster{}, err
+	}
+	var (
+		nodes      corev1.NodeList
+		classes    v1alpha1.OxideNodeClassList
+		daemonSets appsv1.DaemonSetList
+	)
+	if err := list(ctx, kube, &nodes, &classes, &daemonSets); err != nil {
+		return Cluster{}, err
+	}
+	c := Cluster{owners, nodes.Items, classes.Items, daemonSets.Items, map[client.ObjectKey]map[string]string{}}
+	keys := []client.ObjectKey{kubeadmConfig, clusterInfo, proxyConfig}
+	if key, found := c.ciliumConfig(); found {
+		keys = append(keys, key)
+	}
+	for _, key := range keys {
+		var configMap corev1.ConfigMap
+		if err := kube.Get(ctx, key, &configMap); err == nil {
+			c.Settings[key] = configMap.Data
+		} else if !apierrors.IsNotFound(err) {
+			return Cluster{}, fmt.Errorf("reading ConfigMap %s: %w", key, err)
+		}
+	}
+	return c, nil
+}
+
+func list(ctx context.Context, kube client.Reader, lists ...client.ObjectList) error {
+	for _, list := range lists {
+		if err := kube.List(ctx, list); err != nil && !meta.IsNoMatchError(err) {
+			return fmt.Errorf("reading the cluster: %w", err)
+		}
+	}
+	return nil
+}
+
+// Member is a Node and the instance behind it.
+type Member struct {
+	Node     *corev1.Node
+	Instance oxide.Instance
+}
+
+// Members pairs the Nodes that are in the project with their instances.
+func (c Cluster) Members(holdings project.Holdings) []Member {
+	var members []Member
+	for i := range c.Nodes {
+		node := &c.Nodes[i]
+		if instance, found := holdings.Backing(node.Name, node.Spec.ProviderID); found {
+			members = append(members, Member{node, instance})
+		}
+	}
+	return members
+}
+
+// IsManaged reports whether Karpenter made a Node.
+func IsManaged(node *corev1.Node) bool {
+	return node.Labels[karpv1.NodePoolLabelKey] != "" || node.Labels[karpv1.NodeRegisteredLabelKey] != ""
+}
+
+// IsReady reports whether a Node's kubelet says that it is.
+func IsReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Name is an object's name, after its namespace if it has one.
+func Name(object client.Object) string {
+	if object.GetNamespace() == "" {
+		return object.GetName()
+	}
+	return object.GetNamespace() + "/" + object.GetName()
+}
+
+// HasAddress reports whether a Service's status shows a floating IP.
+func HasAddress(service *corev1.Service, ip oxide.FloatingIP) bool {
+	return slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool {
+		return in.IP == ip.IP.String()
+	})
+}
+
+// oxideCCMDescription is on the addresses that Oxide's own CCM made. They go with their Service, marked or not.
+const oxideCCMDescription = "Managed by oxide-cloud-controller-manager."
+
+// IsBorrowed reports whether a Service uses an address that was not made for it.
+func IsBorrowed(service *corev1.Service, ip oxide.FloatingIP) bool {
+	mark, _ := ownership.ParseMark(ip.Description)
+	byName := service.Annotations[string(spec.FloatingIPName)] != ""
+	return HasAddress(service, ip) && mark.Name != Name(service) && (byName || ip.Description != oxideCCMDescription)
+}

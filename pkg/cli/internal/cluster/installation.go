@@ -1,0 +1,177 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// The charts' names, which their objects carry in NameLabel.
+const (
+	ProviderName = "karpenter-provider-oxide"
+	CCMName      = "oxide-cloud-controller-manager"
+	NameLabel    = "app.kubernetes.io/name"
+)
+
+// The keys of the Secret that both charts read.
+const (
+	HostKey    = "oxide-host"
+	TokenKey   = "oxide-token"
+	ProjectKey = "oxide-project"
+)
+
+// Controller is the Deployment of the provider or the CCM, and the settings that it gives its pods.
+// A setting is empty if it is not set, or is kept where the user may not look.
+type Controller struct {
+	Deployment                             *appsv1.Deployment
+	Host, Project, ClusterID, Region, Zone string
+	Token                                  oxide.Token
+	// Secret is the name of the Secret with the credentials.
+	Secret        string
+	SecretMissing bool
+}
+
+// Flag returns the value of one of the controller's flags.
+func (c *Controller) Flag(name string) string {
+	container := c.Deployment.Spec.Template.Spec.Containers[0]
+	return flagValue(slices.Concat(container.Command, container.Args), name)
+}
+
+// Installation is what the charts put in a cluster. A controller that is not installed is nil.
+type Installation struct {
+	Provider, CCM *Controller
+	// DefaultID is the ID that a controller uses unless it is given one.
+	DefaultID string
+}
+
+// Controllers returns those that are installed.
+func (i Installation) Controllers() []*Controller {
+	return slices.DeleteFunc([]*Controller{i.Provider, i.CCM}, func(c *Controller) bool { return c == nil })
+}
+
+// ClusterID is the ID in the marks of this cluster's resources. The plugin's own environment
+// counts only where the controllers run outside the cluster, as there is then nothing else to go by.
+func (i Installation) ClusterID() string {
+	if controllers := i.Controllers(); len(controllers) > 0 {
+		return controllers[0].ClusterID
+	}
+	return cmp.Or(strings.TrimSpace(os.Getenv(ownership.ClusterIDVariable)), i.DefaultID)
+}
+
+// Project is the project that the controllers work in, if that is known.
+func (i Installation) Project() string {
+	for _, controller := range i.Controllers() {
+		if controller.Project != "" {
+			return controller.Project
+		}
+	}
+	return ""
+}
+
+// ReadInstallation finds the controllers.
+func ReadInstallation(ctx context.Context, kube client.Reader) (Installation, error) {
+	var system corev1.Namespace
+	if err := kube.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
+		return Installation{}, fmt.Errorf("reading the cluster: %w", err)
+	}
+	installed := Installation{DefaultID: string(system.UID)}
+	var err error
+	if installed.Provider, err = readController(ctx, kube, ProviderName, installed.DefaultID); err != nil {
+		return Installation{}, err
+	}
+	installed.CCM, err = readController(ctx, kube, CCMName, installed.DefaultID)
+	return installed, err
+}
+
+func readController(ctx context.Context, kube client.Reader, name, defaultID string) (*Controller, error) {
+	var deployments appsv1.DeploymentList
+	if err := kube.List(ctx, &deployments, client.MatchingLabels{NameLabel: name}); err != nil {
+		return nil, fmt.Errorf("looking for the Deployment of %s: %w", name, err)
+	}
+	if len(deployments.Items) == 0 {
+		return nil, nil
+	}
+	// A release that was scaled to zero for a move must not hide the one that runs.
+	running := slices.MaxFunc(deployments.Items, func(a, b appsv1.Deployment) int { return cmp.Compare(a.Status.Replicas, b.Status.Replicas) })
+	c := &Controller{Deployment: &running}
+	settings := map[string]*string{
+		"OXIDE_HOST": &c.Host, "OXIDE_PROJECT": &c.Project, "OXIDE_REGION": &c.Region, "OXIDE_ZONE": &c.Zone,
+		ownership.ClusterIDVariable: &c.ClusterID,
+	}
+	for _, variable := range running.Spec.Template.Spec.Containers[0].Env {
+		if setting, known := settings[variable.Name]; known {
+			value, err := c.resolve(ctx, kube, variable)
+			// Guessing at the ID could aim a teardown at another cluster.
+			if err != nil && (setting == &c.ClusterID || (!apierrors.IsForbidden(err) && !apierrors.IsNotFound(err))) {
+				return nil, fmt.Errorf("reading %s of %s: %w", variable.Name, name, err)
+			}
+			*setting = strings.TrimSpace(value)
+		}
+	}
+	c.ClusterID = cmp.Or(c.ClusterID, defaultID)
+	return c, nil
+}
+
+func (c *Controller) resolve(ctx context.Context, kube client.Reader, variable corev1.EnvVar) (string, error) {
+	key := client.ObjectKey{Namespace: c.Deployment.Namespace}
+	switch from := variable.ValueFrom; {
+	case from != nil && from.ConfigMapKeyRef != nil:
+		var configMap corev1.ConfigMap
+		key.Name = from.ConfigMapKeyRef.Name
+		err := kube.Get(ctx, key, &configMap)
+		return configMap.Data[from.ConfigMapKeyRef.Key], err
+	case from != nil && from.SecretKeyRef != nil:
+		var secret corev1.Secret
+		key.Name = from.SecretKeyRef.Name
+		err := kube.Get(ctx, key, &secret)
+		if variable.Name == "OXIDE_HOST" {
+			c.Secret, c.SecretMissing, c.Token = key.Name, apierrors.IsNotFound(err), oxide.Token(secret.Data[TokenKey])
+		}
+		return string(secret.Data[from.SecretKeyRef.Key]), err
+	}
+	return variable.Value, nil
+}
+
+// flagValue finds the last --name=value or --name value.
+func flagValue(args []string, name string) string {
+	values := flagValues(args, name)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1]
+}
+
+func flagValues(args []string, name string) []string {
+	var values []string
+	for i, arg := range args {
+		if value, found := strings.CutPrefix(arg, "--"+name+"="); found {
+			values = append(values, value)
+		} else if arg == "--"+name && i+1 < len(args) {
+			values = append(values, args[i+1])
+		}
+	}
+	return values
+}
+
+// Elsewhere says how a controller's rack or project differs from a client's, or returns "".
+func (c *Controller) Elsewhere(rack *oxide.Client, identity oxide.Identity) string {
+	if c.Host != "" && !rack.IsHost(c.Host) {
+		return fmt.Sprintf("%s uses the rack %s, not %s", c.Deployment.Name, c.Host, rack.Host())
+	}
+	if c.Project != "" && c.Project != identity.Project.Name && c.Project != identity.Project.ID {
+		return fmt.Sprintf("%s uses project %s, not %s", c.Deployment.Name, c.Project, identity.Project.Name)
+	}
+	return ""
+}

@@ -1,0 +1,161 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+)
+
+// Pending is the objects of one kind that wait for one reason.
+type Pending struct {
+	Kind   string   `json:"kind"`
+	Names  []string `json:"names"`
+	Reason string   `json:"reason"`
+}
+
+type waiting []Pending
+
+func (w *waiting) add(kind string, object client.Object, reason string) {
+	if reason == "" {
+		return
+	}
+	i := slices.IndexFunc(*w, func(p Pending) bool { return p.Kind == kind && p.Reason == reason })
+	if i < 0 {
+		i, *w = len(*w), append(*w, Pending{Kind: kind, Reason: reason})
+	}
+	(*w)[i].Names = append((*w)[i].Names, cluster.Name(object))
+}
+
+// pending lists causes before their effects.
+func (f Facts) pending() []Pending {
+	all := waiting{}
+	for i := range f.NodeClasses {
+		all.add(v1alpha1.Kind, &f.NodeClasses[i], cluster.Unready(&f.NodeClasses[i]))
+	}
+	for i := range f.NodePools {
+		all.add("NodePool", &f.NodePools[i], f.poolReason(&f.NodePools[i]))
+	}
+	for i := range f.NodeClaims {
+		all.add("NodeClaim", &f.NodeClaims[i], f.claimReason(&f.NodeClaims[i]))
+	}
+	fromKarpenter := f.karpenterOnPods()
+	for i := range f.Pods {
+		if pod := &f.Pods[i]; pod.Spec.NodeName == "" && pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil {
+			all.add("Pod", pod, f.podReason(pod, fromKarpenter[pod.UID]))
+		}
+	}
+	for i := range f.Services {
+		all.add("Service", &f.Services[i], f.serviceReason(&f.Services[i]))
+	}
+	return all
+}
+
+// refusalMemory is how long a Warning about a NodePool is taken to hold: Karpenter repeats those that last.
+const refusalMemory = 5 * time.Minute
+
+func (f Facts) poolReason(pool *karpv1.NodePool) string {
+	if name := pool.Spec.Template.Spec.NodeClassRef.Name; !f.HasNodeClass(name) {
+		return "its OxideNodeClass " + name + " does not exist"
+	}
+	if reason := cluster.Unready(pool); reason != "" || !slices.ContainsFunc(f.Pods, func(p corev1.Pod) bool { return p.Spec.NodeName == "" }) {
+		return reason
+	}
+	recent := slices.DeleteFunc(slices.Clone(f.Events), func(e corev1.Event) bool { return f.Now.Sub(cluster.LastSeen(&e)) > refusalMemory })
+	return recent.Warning(pool.UID)
+}
+
+func (f Facts) claimReason(claim *karpv1.NodeClaim) string {
+	if claim.DeletionTimestamp != nil {
+		return strings.TrimSuffix("is being removed: "+f.Events.Warning(claim.UID), ": ")
+	}
+	conditions := claim.StatusConditions()
+	launched, initialized := conditions.Get(karpv1.ConditionTypeLaunched), conditions.Get(karpv1.ConditionTypeInitialized)
+	switch {
+	case !launched.IsTrue() && launched.Reason == "AwaitingReconciliation":
+		return cmp.Or(f.Events.Warning(claim.UID), "is launching")
+	case !launched.IsTrue():
+		return "is not launched: " + launched.Message
+	case !conditions.Get(karpv1.ConditionTypeRegistered).IsTrue():
+		if instance, found := f.Holdings.Backing("", claim.Status.ProviderID); found {
+			return fmt.Sprintf("its instance is %s, and has not joined yet", instance.State)
+		}
+		return "its instance is not in the project"
+	case !initialized.IsTrue():
+		return "has joined, but is not initialised: " + initialized.Message
+	}
+	return ""
+}
+
+// karpenterOnPods holds Karpenter's last word on each pod, by the pod's UID.
+func (f Facts) karpenterOnPods() map[types.UID]*corev1.Event {
+	latest := map[types.UID]*corev1.Event{}
+	for i := range f.Events {
+		event := &f.Events[i]
+		if uid := event.InvolvedObject.UID; latest[uid] == nil && cmp.Or(event.Source.Component, event.ReportingController) == "karpenter" {
+			latest[uid] = event
+		}
+	}
+	return latest
+}
+
+func (f Facts) podReason(pod *corev1.Pod, event *corev1.Event) string {
+	switch {
+	case len(pod.Spec.SchedulingGates) > 0:
+		return "has the scheduling gate " + pod.Spec.SchedulingGates[0].Name
+	case len(f.NodePools) == 0:
+		return "no node fits, and there is no NodePool to make one: see `kubectl oxide init`"
+	case event != nil && event.Reason == events.Nominated:
+		return "a node is on its way"
+	case event != nil:
+		return strings.TrimPrefix(event.Message, "Failed to schedule pod, ") + f.quotaHint(pod)
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Message != "" {
+			return condition.Message + f.quotaHint(pod)
+		}
+	}
+	return "has not been looked at yet"
+}
+
+// quotaHint is needed because Karpenter knows only that shapes are unavailable, and not why.
+func (f Facts) quotaHint(pod *corev1.Pod) string {
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	free := project.Minus(f.Utilization.Capacity, f.Utilization.Provisioned)
+	switch {
+	case requests.Cpu().CmpInt64(free.CPUs) >= 0:
+		return fmt.Sprintf(" (the silo's quota has only %s left)", output.Count(int(free.CPUs), "vCPU"))
+	case requests.Memory().CmpInt64(free.Memory) >= 0:
+		return fmt.Sprintf(" (the silo's quota has only %s of memory left)", output.Size(free.Memory))
+	}
+	return ""
+}
+
+func (f Facts) serviceReason(service *corev1.Service) string {
+	ready := meta.FindStatusCondition(service.Status.Conditions, spec.ReadyCondition)
+	switch {
+	case service.DeletionTimestamp != nil:
+		return strings.TrimSuffix("is being removed: "+f.Events.Warning(service.UID), ": ")
+	case ready != nil && ready.Status != metav1.ConditionTrue:
+		return ready.Message
+	case len(service.Status.LoadBalancer.Ingress) == 0:
+		return cmp.Or(f.Events.Warning(service.UID), "has no address yet; if this lasts, see whether the CCM runs")
+	}
+	return ""
+}

@@ -1,0 +1,153 @@
+// Package teardown gives the rack back all that one cluster holds.
+//
+// While the cluster lives, it deletes the owners and lets the controllers do the work. It deletes on the
+// rack only what is then left: things whose mark, read just before, names this cluster and does not say keep.
+package teardown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// ErrRefused marks a teardown that was not begun, so that nothing has changed.
+var ErrRefused = errors.New("nothing was deleted")
+
+// Refuse gives a reason not to begin.
+func Refuse(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(format, args...))
+}
+
+// Plan is what a teardown would do.
+type Plan struct {
+	ClusterID string `json:"clusterID"`
+	Project   string `json:"project"`
+	Host      string `json:"host"`
+	Delete    []Item `json:"delete"`
+	Stay      []Item `json:"stay"`
+}
+
+// Plan looks at the cluster and the rack.
+func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
+	now, err := t.look(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	identity, err := t.Rack.Identity(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	plan := Plan{ClusterID: t.ClusterID, Project: identity.Project.Name, Host: t.Rack.Host(), Delete: []Item{}, Stay: []Item{}}
+	objects := now.objects()
+	plan.Delete = append(plan.Delete, objects...)
+	goes, kept := resourcesOf(now.holdings, t.ClusterID)
+	for _, item := range goes {
+		owned := slices.ContainsFunc(objects, func(object Item) bool { return object.ID == string(item.mark.UID) })
+		if t.Kube != nil && !owned {
+			item.Owner += " (not in the cluster)"
+		}
+		if item.Kind == Address && now.asksToKeep(item.mark) {
+			kept = append(kept, item)
+		} else {
+			plan.Delete = append(plan.Delete, item)
+		}
+	}
+	for _, item := range kept {
+		plan.Stay = append(plan.Stay, item.because("kept by "+string(spec.KeepFloatingIP)))
+	}
+	plan.Stay = append(plan.Stay, now.borrowed()...)
+	return plan, nil
+}
+
+// CheckIdle refuses a plan for a cluster that is said to be gone but shows signs of life.
+func (p Plan) CheckIdle() error {
+	var names []string
+	for _, item := range p.Delete {
+		if item.InUse {
+			names = append(names, string(item.Kind)+" "+item.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return Refuse("cluster %s may be alive, as it has running instances or addresses on them (%s). If it is really gone, pass --force",
+		p.ClusterID, output.Some(names))
+}
+
+// view is the cluster and the rack at one moment.
+type view struct {
+	cluster.Owners
+	holdings project.Holdings
+}
+
+// look reads the owners first: whatever they go on to make on the rack is then seen while they still are.
+func (t *Teardown) look(ctx context.Context) (now view, err error) {
+	if t.Kube != nil {
+		if now.Owners, err = cluster.ReadOwners(ctx, t.Kube); err != nil {
+			return view{}, err
+		}
+	}
+	now.holdings, err = project.ReadHoldings(ctx, t.Rack)
+	return now, err
+}
+
+func (v view) objects() []Item {
+	var items []Item
+	for i := range v.Services {
+		items = append(items, objectItem(Service, &v.Services[i]))
+	}
+	for i := range v.NodePools {
+		items = append(items, objectItem(NodePool, &v.NodePools[i]))
+	}
+	for i := range v.NodeClaims {
+		item := objectItem(NodeClaim, &v.NodeClaims[i])
+		if node := v.NodeClaims[i].Status.NodeName; node != "" {
+			item.Detail = "Node " + node
+		}
+		items = append(items, item)
+	}
+	return items
+}
+
+func objectItem(kind Kind, object client.Object) Item {
+	return Item{Kind: kind, Name: cluster.Name(object), ID: string(object.GetUID())}
+}
+
+// asksToKeep covers a Service whose wish the CCM has not yet written into the mark.
+func (v view) asksToKeep(mark ownership.Mark) bool {
+	for i := range v.Services {
+		if v.Services[i].UID == mark.UID {
+			parsed, err := spec.Parse(&v.Services[i])
+			return err == nil && parsed.Keep
+		}
+	}
+	return false
+}
+
+func (v view) borrowed() []Item {
+	var items []Item
+	for _, ip := range v.holdings.FloatingIPs {
+		for i := range v.Services {
+			if service := &v.Services[i]; cluster.IsBorrowed(service, ip) {
+				items = append(items, addressItem(v.holdings, ip).because("borrowed by Service "+cluster.Name(service)))
+			}
+		}
+	}
+	return items
+}
+
+// holds reports whether a description, just read, lets this teardown delete a resource.
+func (t *Teardown) holds(kind Kind, meta oxide.Meta) bool {
+	mark, ours := ownership.Ours(meta.Description, t.ClusterID, ownerKinds[kind])
+	return ours && !mark.Keep
+}

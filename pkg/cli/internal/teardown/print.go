@@ -1,0 +1,89 @@
+package teardown
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+)
+
+// Summary counts items by kind, as in "1 Service, 3 instances".
+func Summary(items []Item) string {
+	var counts []string
+	for _, kind := range kinds {
+		if n := len(only(items, kind)); n > 0 {
+			counts = append(counts, output.Count(n, string(kind)))
+		}
+	}
+	if len(counts) == 0 {
+		return "nothing"
+	}
+	return strings.Join(counts, ", ")
+}
+
+// Print lists what goes and what stays.
+func (p Plan) Print(page *output.Page) {
+	page.Linef("Cluster %s, in project %s at %s", p.ClusterID, p.Project, p.Host)
+	page.Heading("To delete: " + Summary(p.Delete))
+	printItems(page, p.Delete, func(item Item) []string { return []string{item.Detail, item.Owner} })
+	if len(p.Stay) > 0 {
+		page.Heading("To stay: " + Summary(p.Stay))
+		printItems(page, p.Stay, func(item Item) []string { return []string{item.Detail, item.Reason} })
+	}
+	page.Linef("")
+}
+
+// Print says how the teardown ended. The plan has been shown before.
+func (r Result) Print(page *output.Page) {
+	switch r.Outcome {
+	case Planned:
+		page.Linef("This was a dry run: nothing was deleted.")
+		return
+	case Done:
+		but := ""
+		if len(r.Stay) > 0 {
+			but = ", but for " + Summary(r.Stay) + " to stay"
+		}
+		page.Linef("%s Cluster %s holds nothing in project %s%s.", page.Styled(output.Green, "Done."), r.ClusterID, r.Project, but)
+		return
+	case TimedOut:
+		page.Heading("Timed out. Still there:")
+	case Blocked:
+		page.Heading("Blocked. Still there:")
+	case Interrupted:
+		page.Heading("Interrupted. Still there:")
+	}
+	printItems(page, r.Remaining, func(item Item) []string { return []string{item.Reason} })
+	if r.LastError != "" {
+		page.Linef("\nThe last try failed: %s", output.Plain(r.LastError))
+	}
+	page.Linef("\nRun the same command again to go on.")
+}
+
+func printItems(page *output.Page, items []Item, more func(Item) []string) {
+	rows := make([][]string, len(items))
+	for i, item := range items {
+		rows[i] = append([]string{string(item.Kind), item.Name}, more(item)...)
+	}
+	page.Table(rows)
+}
+
+// ProgressTo writes a line whenever what remains has changed, and now and then when it has not.
+func ProgressTo(w io.Writer, plan Plan) func(time.Duration, []Item) {
+	const width, heartbeat = 20, 30 * time.Second
+	var (
+		last   string
+		lastAt time.Duration
+	)
+	return func(elapsed time.Duration, remaining []Item) {
+		summary := Summary(remaining)
+		if summary == last && elapsed-lastAt < heartbeat {
+			return
+		}
+		last, lastAt = summary, elapsed
+		gone := max(len(plan.Delete)-len(remaining), 0)
+		fmt.Fprintf(w, "%6s  %s  %s left\n", elapsed.Round(time.Second), output.Bar(width, int64(gone), 0, int64(gone+len(remaining))), summary)
+	}
+}

@@ -1,0 +1,123 @@
+package teardown
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// Kind is the kind of an Item.
+type Kind string
+
+// The kinds, in the order in which they go.
+const (
+	Service   Kind = "Service"
+	NodePool  Kind = "NodePool"
+	NodeClaim Kind = "NodeClaim"
+	Address   Kind = "address"
+	Rule      Kind = "rule"
+	Instance  Kind = "instance"
+	Disk      Kind = "disk"
+	Group     Kind = "group"
+)
+
+var kinds = []Kind{Service, NodePool, NodeClaim, Address, Rule, Instance, Disk, Group}
+
+// ownerKinds says which kind of owner a mark must name to count on each kind of resource.
+var ownerKinds = map[Kind]ownership.Kind{
+	Address: ownership.Service, Rule: ownership.Service,
+	Instance: ownership.NodeClaim, Disk: ownership.NodeClaim,
+	Group: ownership.NodePool,
+}
+
+// Item is an object in the cluster or a resource on the rack.
+type Item struct {
+	Kind Kind   `json:"kind"`
+	Name string `json:"name"`
+	// ID is an object's UID or a resource's ID. A rule has none that lasts.
+	ID  string `json:"id,omitempty"`
+	VPC string `json:"vpc,omitempty"`
+	// Owner is the object that a resource's mark names.
+	Owner  string `json:"owner,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	// InUse is set on an instance that runs, and on an address that one holds.
+	InUse bool `json:"inUse,omitempty"`
+	// Reason says why the item stays, or what blocks it.
+	Reason string `json:"reason,omitempty"`
+
+	mark ownership.Mark
+}
+
+func (i Item) key() string { return cmp.Or(i.ID, i.VPC+"/"+i.Name) }
+
+func (i Item) because(reason string) Item {
+	i.Reason = reason
+	return i
+}
+
+// marked lists the project's marked resources, of every cluster.
+func marked(h project.Holdings) []Item {
+	var items []Item
+	add := func(item Item, description string) {
+		if mark, ok := ownership.ParseMark(description); ok && mark.Kind == ownerKinds[item.Kind] {
+			item.mark, item.Owner = mark, string(mark.Kind)+" "+mark.Name
+			items = append(items, item)
+		}
+	}
+	for _, ip := range h.FloatingIPs {
+		add(addressItem(h, ip), ip.Description)
+	}
+	for _, vpc := range slices.Sorted(maps.Keys(h.Rules)) {
+		for _, rule := range h.Rules[vpc] {
+			add(Item{Kind: Rule, Name: rule.Name, VPC: vpc, Detail: "in VPC " + vpc}, rule.Description)
+		}
+	}
+	for _, i := range h.Instances {
+		add(Item{Kind: Instance, Name: i.Name, ID: i.ID, Detail: fmt.Sprintf("%s, %s", i.Type(), i.State), InUse: runs(i)}, i.Description)
+	}
+	for _, disk := range h.Disks {
+		add(Item{Kind: Disk, Name: disk.Name, ID: disk.ID, Detail: output.Size(disk.Size)}, disk.Description)
+	}
+	for _, group := range h.Groups {
+		add(Item{Kind: Group, Name: group.Name, ID: group.ID}, group.Description)
+	}
+	return items
+}
+
+func addressItem(h project.Holdings, ip oxide.FloatingIP) Item {
+	item := Item{Kind: Address, Name: ip.Name, ID: ip.ID, Detail: ip.IP.String()}
+	if holder, held := h.Instance(ip.InstanceID); held {
+		item.Detail += " on " + holder.Name
+		item.InUse = runs(holder)
+	}
+	return item
+}
+
+// runs reports whether an instance may be doing someone's work.
+func runs(instance oxide.Instance) bool {
+	return !instance.State.IsDown() && instance.State != oxide.Stopping && instance.State != oxide.Creating
+}
+
+// resourcesOf splits one cluster's resources into those that go and those that are kept.
+func resourcesOf(h project.Holdings, clusterID string) (goes, kept []Item) {
+	for _, item := range marked(h) {
+		switch {
+		case item.mark.Cluster != clusterID:
+		case item.mark.Keep:
+			kept = append(kept, item)
+		default:
+			goes = append(goes, item)
+		}
+	}
+	return goes, kept
+}
+
+func only(items []Item, kind Kind) []Item {
+	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return item.Kind != kind })
+}

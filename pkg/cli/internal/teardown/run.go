@@ -1,0 +1,158 @@
+package teardown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const pollInterval = 2 * time.Second
+
+// Teardown is the removal of one cluster from one project.
+type Teardown struct {
+	ClusterID string
+	Rack      *oxide.Client
+	// Kube is nil for a cluster that is gone.
+	Kube  client.Client
+	Clock clock.Clock
+	// Timeout is how long to keep trying. Zero means for ever.
+	Timeout time.Duration
+	// Force allows stopping a running instance that no NodeClaim stands for, and taking an address from one.
+	Force bool
+	// SkipDrain lets Karpenter delete pods whatever their disruption budgets say.
+	SkipDrain bool
+	// Progress is called with what remains after every look.
+	Progress func(elapsed time.Duration, remaining []Item)
+}
+
+// Outcome is how a teardown ended.
+type Outcome string
+
+// The outcomes. After any of them the teardown can be run again.
+const (
+	Planned     Outcome = "planned"
+	Done        Outcome = "done"
+	TimedOut    Outcome = "timedOut"
+	Blocked     Outcome = "blocked"
+	Interrupted Outcome = "interrupted"
+)
+
+// Result is a plan and what became of it.
+type Result struct {
+	Plan
+	Outcome Outcome `json:"outcome"`
+	// Remaining is what was still there at the last look, with reasons.
+	Remaining []Item `json:"remaining"`
+	// LastError is set if the last round failed.
+	LastError string `json:"lastError,omitempty"`
+}
+
+// round is the state after one look, and what was done about it.
+type round struct {
+	remaining []Item
+	// blocked means that waiting will not help.
+	blocked bool
+}
+
+// Run carries out a confirmed plan. It keeps no state, so a new run takes up where an earlier one stopped.
+func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
+	confirmed := map[string]bool{}
+	for _, item := range plan.Delete {
+		confirmed[item.key()] = true
+	}
+	result := Result{Plan: plan, Remaining: plan.Delete}
+	for began := t.Clock.Now(); ; {
+		state, err := t.advance(ctx, plan, confirmed)
+		if oxide.IsNoAccess(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			return result, err
+		}
+		if result.LastError = ""; err != nil && ctx.Err() == nil {
+			result.LastError = err.Error()
+		}
+		if state != nil {
+			result.Remaining = state.remaining
+			t.Progress(t.Clock.Since(began), state.remaining)
+		}
+		if result.Outcome = t.outcome(ctx, state, began); result.Outcome == TimedOut {
+			result.Remaining, err = t.explain(ctx, result.Remaining)
+			if err != nil && result.LastError == "" {
+				result.LastError = err.Error()
+			}
+		}
+		if result.Outcome != "" {
+			return result, nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-t.Clock.After(pollInterval):
+		}
+	}
+}
+
+func (t *Teardown) outcome(ctx context.Context, state *round, began time.Time) Outcome {
+	switch {
+	case state != nil && len(state.remaining) == 0:
+		return Done
+	case ctx.Err() != nil:
+		return Interrupted
+	case state != nil && state.blocked:
+		return Blocked
+	case t.Timeout > 0 && t.Clock.Since(began) >= t.Timeout:
+		return TimedOut
+	}
+	return ""
+}
+
+// advance takes every step that is possible now. It returns no round if it could not look.
+func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]bool) (*round, error) {
+	now, err := t.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	objects := now.objects()
+	resources, _ := resourcesOf(now.holdings, t.ClusterID)
+	resources = slices.DeleteFunc(resources, func(item Item) bool {
+		return slices.ContainsFunc(plan.Stay, func(stays Item) bool { return stays.key() == item.key() })
+	})
+	state := &round{remaining: append(slices.Clone(objects), resources...)}
+	for i, item := range state.remaining {
+		if !confirmed[item.key()] && t.needsConfirming(item.Kind) {
+			state.blocked = true
+			state.remaining[i].Reason = "was made after teardown began: stop whatever makes it, then run teardown again"
+		}
+	}
+	switch {
+	case state.blocked:
+		return state, nil
+	case len(objects) > 0:
+		return state, t.deleteOwners(ctx, now.Owners)
+	}
+	return t.sweep(ctx, resources)
+}
+
+// needsConfirming is false for what a NodePool or a Service that is on its way out may still make.
+func (t *Teardown) needsConfirming(kind Kind) bool {
+	return t.Kube == nil || kind == Service || kind == NodePool
+}
+
+// Err is nil if the teardown did all that it set out to do.
+func (r Result) Err() error {
+	switch r.Outcome {
+	case TimedOut, Blocked:
+		return fmt.Errorf("%w: %s left", ErrUnfinished, Summary(r.Remaining))
+	case Interrupted:
+		return context.Canceled
+	}
+	return nil
+}
+
+// ErrUnfinished marks a teardown that timed out or is blocked.
+var ErrUnfinished = errors.New("teardown is not finished")

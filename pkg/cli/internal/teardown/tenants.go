@@ -1,0 +1,66 @@
+package teardown
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+)
+
+// Tenant is a cluster whose mark is on something in the project.
+type Tenant struct {
+	ID            string `json:"id"`
+	Instances     int    `json:"instances"`
+	Running       int    `json:"running"`
+	Disks         int    `json:"disks"`
+	Addresses     int    `json:"addresses"`
+	KeptAddresses int    `json:"keptAddresses"`
+	Rules         int    `json:"rules"`
+	Groups        int    `json:"groups"`
+	// Example is one of its owners, to help in telling clusters apart.
+	Example string `json:"example"`
+}
+
+// Tenants lists the clusters in a project.
+type Tenants struct {
+	Clusters []Tenant `json:"clusters"`
+}
+
+// FindTenants groups a project's marked resources by cluster.
+func FindTenants(holdings project.Holdings) Tenants {
+	examples := map[string]string{} // by cluster ID
+	for _, item := range slices.Backward(marked(holdings)) {
+		examples[item.mark.Cluster] = item.Owner
+	}
+	tenants := Tenants{Clusters: []Tenant{}}
+	for _, id := range slices.Sorted(maps.Keys(examples)) {
+		goes, kept := resourcesOf(holdings, id)
+		instances := only(goes, Instance)
+		tenant := Tenant{
+			ID: id, Example: examples[id], Instances: len(instances), Disks: len(only(goes, Disk)), Groups: len(only(goes, Group)),
+			Addresses: len(only(goes, Address)), KeptAddresses: len(kept), Rules: len(only(goes, Rule)),
+		}
+		tenant.Running = len(slices.DeleteFunc(instances, func(item Item) bool { return !item.InUse }))
+		tenants.Clusters = append(tenants.Clusters, tenant)
+	}
+	return tenants
+}
+
+// Print writes one row for each cluster.
+func (t Tenants) Print(page *output.Page) {
+	if len(t.Clusters) == 0 {
+		page.Linef("Nothing in the project carries a cluster's mark.")
+		return
+	}
+	rows := [][]string{{"CLUSTER ID", "INSTANCES", "RUNNING", "DISKS", "ADDRESSES", "KEPT", "RULES", "GROUPS", "ONE OWNER"}}
+	for _, c := range t.Clusters {
+		row := []string{c.ID}
+		for _, n := range []int{c.Instances, c.Running, c.Disks, c.Addresses, c.KeptAddresses, c.Rules, c.Groups} {
+			row = append(row, strconv.Itoa(n))
+		}
+		rows = append(rows, append(row, c.Example))
+	}
+	page.Table(rows)
+}

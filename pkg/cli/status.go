@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/status"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show quota, nodes, addresses, and why anything is pending",
+		Example: `  kubectl oxide status
+  kubectl oxide status -o json | jq .quota.cpus.free`,
+		RunE: action(a.status),
+	}
+}
+
+func (a *app) status(ctx context.Context) error {
+	s, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	facts := status.Facts{ClusterID: s.installed.ClusterID(), Project: s.identity.Project.Name, Host: s.rack.Host(), Now: a.clock.Now()}
+	if facts.Cluster, err = cluster.Read(ctx, s.kube); err != nil {
+		return err
+	}
+	var pods corev1.PodList
+	if err := s.kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}); err != nil {
+		return fmt.Errorf("listing pods that have no node: %w", err)
+	}
+	facts.Pods = pods.Items
+	if facts.Events, err = cluster.ReadEvents(ctx, s.kube); err != nil {
+		return err
+	}
+	if facts.Holdings, err = project.ReadHoldings(ctx, s.rack); err != nil {
+		return err
+	}
+	if facts.Utilization, err = s.rack.UtilizationView(ctx); err != nil {
+		return err
+	}
+	return a.format.Write(a.Out, status.Summarize(facts))
+}

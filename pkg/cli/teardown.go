@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/teardown"
+)
+
+type teardownOptions struct {
+	teardown.Teardown
+	list, dryRun, yes bool
+}
+
+func (a *app) teardownCommand() *cobra.Command {
+	var o teardownOptions
+	command := &cobra.Command{
+		Use:   "teardown",
+		Short: "Give the rack back all that a cluster holds, before or after it is destroyed",
+		Long: `Give the rack back all that a cluster holds, before or after it is destroyed.
+
+It deletes the LoadBalancer Services, then the NodePools, and waits until the cluster's addresses,
+firewall rules, instances, disks and groups are gone. With --cluster-id it deletes those itself.
+
+It lists what it would delete and asks first. Borrowed and kept addresses stay, and so does all
+that lacks the cluster's mark, such as its control plane. You can interrupt it and run it again.`,
+		Example: `  # Before destroying the cluster
+  kubectl oxide teardown
+
+  # After a cluster was destroyed without that
+  kubectl oxide teardown --project k8s --list
+  kubectl oxide teardown --project k8s --cluster-id ID`,
+		PreRunE: func(command *cobra.Command, _ []string) error {
+			// An unset shell variable must not turn the clean-up of a dead cluster into that of the live one.
+			if command.Flags().Changed("cluster-id") && strings.TrimSpace(o.ClusterID) == "" {
+				return errors.New("--cluster-id is empty")
+			}
+			if o.Timeout < 0 {
+				return errors.New("--timeout must not be negative")
+			}
+			return nil
+		},
+		RunE: action(func(ctx context.Context) error {
+			if o.list {
+				return a.listTenants(ctx)
+			}
+			return a.teardown(ctx, o)
+		}),
+	}
+	flags := command.Flags()
+	flags.BoolVarP(&o.yes, "yes", "y", false, "Do not ask for confirmation")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "Only list what would be deleted")
+	flags.DurationVar(&o.Timeout, "timeout", 15*time.Minute, "How long to wait before naming what blocks it; 0 for no limit")
+	flags.BoolVar(&o.SkipDrain, "skip-drain", false, "Remove nodes in spite of PodDisruptionBudgets and karpenter.sh/do-not-disrupt")
+	flags.BoolVar(&o.list, "list", false, "Only list the cluster IDs found in the project")
+	flags.StringVar(&o.ClusterID, "cluster-id", "", "Clean up after this cluster, which is gone")
+	flags.BoolVar(&o.Force, "force", false, "Also delete running instances that no NodeClaim stands for, and addresses in use")
+	command.MarkFlagsMutuallyExclusive("list", "cluster-id")
+	command.MarkFlagsMutuallyExclusive("skip-drain", "cluster-id")
+	return command
+}
+
+func (a *app) listTenants(ctx context.Context) error {
+	s, err := a.connectRack(ctx)
+	if err != nil {
+		return err
+	}
+	holdings, err := project.ReadHoldings(ctx, s.rack)
+	if err != nil {
+		return err
+	}
+	return a.format.Write(a.Out, teardown.FindTenants(holdings))
+}
+
+func (a *app) teardown(ctx context.Context, o teardownOptions) error {
+	t, aim := &o.Teardown, a.aimAtLiveCluster
+	if t.ClusterID != "" {
+		aim = a.aimAtGoneCluster
+	}
+	if err := aim(ctx, t); err != nil {
+		return err
+	}
+	plan, err := t.Plan(ctx)
+	if err != nil {
+		return err
+	}
+	// Standard output is for the result alone when a script reads it.
+	planTo := a.Out
+	if a.format != output.Text {
+		planTo = a.ErrOut
+	}
+	if err := output.Text.Write(planTo, plan); err != nil {
+		return err
+	}
+	if t.Kube == nil && len(plan.Delete)+len(plan.Stay) == 0 {
+		a.warn("nothing in the project carries this cluster ID; --list shows those that something does")
+	}
+	if o.dryRun {
+		return a.format.Write(a.Out, teardown.Result{Plan: plan, Outcome: teardown.Planned, Remaining: plan.Delete})
+	}
+	if err := a.approve(ctx, o, plan); err != nil {
+		return err
+	}
+	t.Clock, t.Progress = a.clock, teardown.ProgressTo(a.ErrOut, plan)
+	result, err := t.Run(ctx, plan)
+	if err != nil {
+		return err
+	}
+	return errors.Join(a.format.Write(a.Out, result), result.Err())
+}
+
+func (a *app) aimAtLiveCluster(ctx context.Context, t *teardown.Teardown) error {
+	s, err := a.connect(ctx)
+	if err != nil {
+		return orWithoutCluster(err, "If the cluster is gone, find its ID with --list, and pass --cluster-id.")
+	}
+	t.Rack, t.Kube, t.ClusterID = s.rack, s.kube, s.installed.ClusterID()
+	if provider, ccm := s.installed.Provider, s.installed.CCM; provider != nil && ccm != nil && provider.ClusterID != ccm.ClusterID {
+		return teardown.Refuse("the provider's cluster ID is %s, but the CCM's is %s. Give both charts the same oxide.clusterID", provider.ClusterID, ccm.ClusterID)
+	}
+	return teardown.CheckProvider(ctx, s.kube, s.installed.Provider)
+}
+
+func (a *app) aimAtGoneCluster(ctx context.Context, t *teardown.Teardown) error {
+	s, err := a.connectRack(ctx)
+	if err != nil {
+		return err
+	}
+	t.Rack = s.rack
+	if kube, err := a.dialKube(glanceTimeout); err == nil {
+		return teardown.CheckGone(ctx, kube, t.ClusterID)
+	}
+	return nil
+}
+
+func (a *app) approve(ctx context.Context, o teardownOptions, plan teardown.Plan) error {
+	if o.Kube == nil && !o.Force {
+		if err := plan.CheckIdle(); err != nil {
+			return err
+		}
+	}
+	if o.yes || len(plan.Delete) == 0 {
+		return nil
+	}
+	fmt.Fprintf(a.ErrOut, "Delete %s? This cannot be undone. Type yes to go on: ", teardown.Summary(plan.Delete))
+	// A read cannot be cancelled, so it must not be what Ctrl-C waits for.
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.In).ReadString('\n') // No input is no answer.
+		answers <- strings.TrimSpace(line)
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case answer := <-answers:
+		fmt.Fprintln(a.ErrOut)
+		if !strings.EqualFold(answer, "yes") {
+			return teardown.Refuse("the answer was not yes. In a script, pass --yes")
+		}
+		return nil
+	}
+}

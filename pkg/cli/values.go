@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/check"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/values"
+)
+
+type valuesOptions struct {
+	values.Values
+	valuesFile, secretFile string
+	overwrite              bool
+}
+
+func (a *app) valuesCommand() *cobra.Command {
+	var o valuesOptions
+	command := &cobra.Command{
+		Use:   "values",
+		Short: "Turn your Oxide login into the Secret and the Helm values",
+		Long: `Turn your Oxide login into the Secret and the Helm values that both charts take.
+
+The Secret goes to standard output and alone holds the token. It is for kube-system, unless
+--namespace says otherwise. The values go to a file. Nothing in the cluster is changed.`,
+		Example: `  # Install, and later rotate the token
+  kubectl oxide values --project k8s | kubectl apply -f -
+
+  # Keep the Secret in a file, to encrypt it for Git
+  kubectl oxide values --profile prod --project k8s --secret-file secret.yaml`,
+		PreRunE: func(*cobra.Command, []string) error {
+			return o.validate(*a.kubeFlags.Namespace, output.IsTerminal(a.Out))
+		},
+		RunE: action(func(ctx context.Context) error { return a.values(ctx, o) }),
+	}
+	flags := command.Flags()
+	flags.StringVar(&o.valuesFile, "values-file", "oxide-values.yaml", `Where to write the Helm values; "" for nowhere`)
+	flags.BoolVar(&o.overwrite, "overwrite", false, "Replace a values file that holds other settings")
+	flags.StringVar(&o.secretFile, "secret-file", "", "Write the Secret to this file, readable by you alone, in place of standard output")
+	flags.StringVar(&o.Oxide.SecretName, "secret-name", "oxide-credentials", "Name of the Secret")
+	flags.StringVar(&o.Registry, "registry", "", "Registry that holds the image")
+	flags.StringVar(&o.Oxide.ClusterID, "cluster-id", "", "Cluster ID for both controllers (default: they use the UID of kube-system)")
+	flags.StringVar(&o.Oxide.Region, "region", "", "Region label of the nodes (default $OXIDE_REGION, or the silo's name)")
+	flags.StringVar(&o.Oxide.Zone, "zone", "", "Zone label of the nodes (default $OXIDE_ZONE, or the silo's name)")
+	return command
+}
+
+func (o valuesOptions) validate(namespace string, toTerminal bool) error {
+	switch {
+	case toTerminal && o.secretFile == "":
+		return errors.New("the Secret holds your token, so it is not shown: add `| kubectl apply -f -`, or pass --secret-file")
+	case o.secretFile != "" && filepath.Clean(o.secretFile) == filepath.Clean(o.valuesFile):
+		return errors.New("--secret-file and --values-file must differ")
+	}
+	return errors.Join(
+		invalid("--secret-name", o.Oxide.SecretName, validation.IsDNS1123Subdomain),
+		invalid("--namespace", cmp.Or(namespace, metav1.NamespaceSystem), validation.IsDNS1123Label),
+		invalid("--cluster-id", o.Oxide.ClusterID, validation.IsValidLabelValue),
+		invalid("--region", o.Oxide.Region, validation.IsValidLabelValue),
+		invalid("--zone", o.Oxide.Zone, validation.IsValidLabelValue))
+}
+
+func invalid(flag, value string, problemsOf func(string) []string) error {
+	if problems := problemsOf(value); len(problems) > 0 {
+		return fmt.Errorf("%s %q is not valid: %s", flag, value, strings.Join(problems, "; "))
+	}
+	return nil
+}
+
+func (a *app) values(ctx context.Context, o valuesOptions) error {
+	s, err := a.connectRack(ctx)
+	if err != nil {
+		return err
+	}
+	token, err := s.rack.Token()
+	if err != nil {
+		return err
+	}
+	for _, finding := range check.Token(ctx, s.rack, s.user.Source, false, a.clock.Now()) {
+		switch finding.Level {
+		case check.Failure:
+			return fmt.Errorf("%s. %s", finding.Message, finding.Fix)
+		case check.Warning:
+			a.warn(finding.Message + ". " + finding.Fix)
+		}
+	}
+	if err := a.saveValues(o, s); err != nil {
+		return err
+	}
+	secret := values.Secret(cmp.Or(*a.kubeFlags.Namespace, metav1.NamespaceSystem), o.Oxide.SecretName, s.rack.Host(), s.identity.Project.Name, token)
+	fmt.Fprintf(a.ErrOut, "Secret %s/%s: project %s at %s, with the token from %s.\n", secret.Namespace, secret.Name, s.identity.Project.Name, s.rack.Host(), s.user.Source)
+	if o.secretFile == "" {
+		return a.format.Encode(a.Out, secret)
+	}
+	return values.SaveSecret(o.secretFile, a.format, secret)
+}
+
+func (a *app) saveValues(o valuesOptions, s session) (err error) {
+	if o.valuesFile == "" {
+		return nil
+	}
+	o.Oxide.Region, o.Oxide.Zone = cmp.Or(o.Oxide.Region, s.user.Region), cmp.Or(o.Oxide.Zone, s.user.Zone)
+	if o.Oxide.CABundle, err = values.CABundle(s.user.CAFile); err != nil {
+		return err
+	}
+	written, err := o.Save(o.valuesFile, o.overwrite)
+	switch {
+	case err != nil:
+		return err
+	case written:
+		fmt.Fprintf(a.ErrOut, "Wrote %s: pass it to both charts with `helm install -f`.\n", o.valuesFile)
+	default:
+		fmt.Fprintf(a.ErrOut, "%s is up to date.\n", o.valuesFile)
+	}
+	return nil
+}
