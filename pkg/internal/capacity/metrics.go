@@ -13,20 +13,20 @@ type metrics struct {
 
 // newMetrics exports no series until the first reading: a quota of zero would read as a full rack.
 func newMetrics(registerer prometheus.Registerer) *metrics {
-	factory, labels := promauto.With(registerer), []string{"resource"}
+	factory := promauto.With(registerer)
 	return &metrics{
 		limit: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "oxide_quota_limit",
 			Help: "The silo's quota of cpus, and of memory and storage in bytes.",
-		}, labels),
+		}, []string{"resource"}),
 		used: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "oxide_quota_used",
 			Help: "How much of the quota all of the silo's projects use.",
-		}, labels),
+		}, []string{"resource"}),
 		headroom: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "oxide_quota_headroom",
 			Help: "Quota left for new nodes, after the reserve and launches in flight.",
-		}, labels),
+		}, []string{"resource"}),
 	}
 }
 

@@ -1,0 +1,38 @@
+package operator
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+)
+
+func TestAMistakeOnTheCommandLineIsNamed(t *testing.T) {
+	for arg, named := range map[string]string{
+		"--quota-reserve=0.1":         "whole percentage",
+		"--max-concurrent-launches=0": "--max-concurrent-launches",
+		"--launch-timeout=5m":         "--launch-timeout",
+		"--log-level=loud":            "LOG_LEVEL",
+		"--feature-gates=NodeRepair":  "feature gates",
+		"--no-such-flag":              "no-such-flag",
+		"stray":                       "stray",
+	} {
+		if _, err := parse([]string{arg}); err == nil || !strings.Contains(err.Error(), named) {
+			t.Errorf("%s gives %v, want an error that names %s", arg, err, named)
+		}
+	}
+}
+
+func TestTheGatesForAFullRackAreOnUnlessTurnedOff(t *testing.T) {
+	setKarpenterDefaults()
+	defer func(args []string) { os.Args = args }(os.Args)
+	for arg, repair := range map[string]bool{"--quota-reserve=10%": true, "--feature-gates=StaticCapacity=true": true, "--feature-gates=NodeRepair=false": false} {
+		os.Args = []string{program, arg}
+		gates := options.FromContext(injection.WithOptionsOrDie(t.Context(), &options.Options{}, knownFlags{})).FeatureGates
+		if gates.NodeRepair != repair || !gates.TerminateFirstDrift || !gates.TerminateFirstRepair || !gates.ReservedCapacity {
+			t.Errorf("%s gives %+v", arg, gates)
+		}
+	}
+}
