@@ -1,4 +1,4 @@
-// Package yamlfile reads the simulator's own YAML files strictly: a mistake is reported with its file and line.
+// Package yamlfile reads the simulator's YAML files. A mistake is reported with its file and line.
 package yamlfile
 
 import (
@@ -28,18 +28,37 @@ func Load(path string, out any) error {
 
 // Decode is [Load] for a reader, which messages call name.
 func Decode(name string, in io.Reader, out any) error {
-	data, err := io.ReadAll(io.LimitReader(in, maxSize+1))
+	documents, err := Documents(name, in, maxSize)
+	switch {
+	case err != nil || len(documents) == 0:
+		return err
+	case len(documents) > 1:
+		return locate(name, Errorf(documents[1], "a second YAML document begins here, but the file may hold only one"))
+	}
+	return locate(name, DecodeNode(documents[0], out))
+}
+
+// Documents returns the documents that are not empty, from at most limit bytes.
+func Documents(name string, in io.Reader, limit int) ([]*yaml.Node, error) {
+	data, err := io.ReadAll(io.LimitReader(in, int64(limit)+1))
 	if err != nil {
-		return fmt.Errorf("reading %s: %w", name, err)
+		return nil, fmt.Errorf("reading %s: %w", name, err)
 	}
-	if len(data) > maxSize {
-		return fmt.Errorf("%s: larger than %d MiB", name, maxSize>>20)
+	if len(data) > limit {
+		return nil, fmt.Errorf("%s: larger than %d MiB", name, limit>>20)
 	}
-	document, err := onlyDocument(data)
-	if err == nil && document != nil {
-		err = DecodeNode(document, out)
+	var documents []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return documents, nil
+		case err != nil:
+			return nil, locate(name, err)
+		case !isNull(document.Content[0]):
+			documents = append(documents, document.Content[0])
+		}
 	}
-	return locate(name, err)
 }
 
 // DecodeNode decodes strictly from within an UnmarshalYAML method.
@@ -62,27 +81,6 @@ func Errorf(node *yaml.Node, format string, args ...any) error {
 
 func at(node *yaml.Node, format string, args ...any) string {
 	return fmt.Sprintf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
-}
-
-// onlyDocument returns the one document that is not empty, or nil.
-func onlyDocument(data []byte) (*yaml.Node, error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	var found *yaml.Node
-	for {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		switch {
-		case errors.Is(err, io.EOF):
-			return found, nil
-		case err != nil:
-			return nil, err
-		case isNull(document.Content[0]):
-		case found != nil:
-			return nil, Errorf(&document, "a second YAML document begins here, but the file may hold only one")
-		default:
-			found = document.Content[0]
-		}
-	}
 }
 
 // locate turns the library's "line 3: text" into "name:3: text".

@@ -1,0 +1,145 @@
+// Package manifest reads a user's Kubernetes manifests, however they were made, and keeps what bears on capacity.
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
+	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/yamlfile"
+)
+
+const maxFileSize = 64 << 20
+
+// Object is one object from a manifest.
+type Object struct {
+	*unstructured.Unstructured
+	// Source is its file and line.
+	Source string
+}
+
+func (o Object) String() string {
+	return o.GetKind() + " " + strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/")
+}
+
+// Skip is an object that is left out of the run.
+type Skip struct{ Kind, Name, Reason string }
+
+// Set is what some manifests come to.
+type Set struct {
+	// Objects are ready to apply, in an order that works.
+	Objects []Object
+	Skipped []Skip
+	// Notes say where an object had to be changed in a way that matters.
+	Notes []string
+}
+
+// Load reads files, and the YAML and JSON files in and below folders.
+func Load(paths ...string) (Set, error) {
+	var all []Object
+	for _, path := range paths {
+		files, err := filesAt(path)
+		if err != nil {
+			return Set{}, err
+		}
+		for _, file := range files {
+			objects, err := readFile(file)
+			if err != nil {
+				return Set{}, err
+			}
+			all = append(all, objects...)
+		}
+	}
+	return sift(all)
+}
+
+func filesAt(root string) ([]string, error) {
+	info, err := os.Stat(root)
+	if err != nil || !info.IsDir() {
+		return []string{root}, err
+	}
+	var files []string
+	err = fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return fmt.Errorf("reading %s: %w", root, err)
+		case path != "." && strings.HasPrefix(entry.Name(), "."):
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+		case !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			files = append(files, filepath.Join(root, path))
+		}
+		return nil
+	})
+	if err == nil && len(files) == 0 {
+		err = fmt.Errorf("%s holds no .yaml, .yml or .json file", root)
+	}
+	return files, err
+}
+
+func readFile(path string) ([]Object, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	documents, err := yamlfile.Documents(path, file, maxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	var objects []Object
+	for _, document := range documents {
+		source := fmt.Sprintf("%s:%d", path, document.Line)
+		content, err := decode(document)
+		if err == nil {
+			objects, err = appendObjects(objects, content, source)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", source, err)
+		}
+	}
+	return objects, nil
+}
+
+// decode goes through Kubernetes' own YAML library, so that a value means what it would to kubectl.
+func decode(document *yaml.Node) (any, error) {
+	text, err := yaml.Marshal(document)
+	if err != nil {
+		return nil, err
+	}
+	if text, err = kubeyaml.YAMLToJSON(text); err != nil {
+		return nil, err
+	}
+	var content any
+	err = json.Unmarshal(text, &content)
+	return content, err
+}
+
+func appendObjects(objects []Object, content any, source string) ([]Object, error) {
+	fields, _ := content.(map[string]any)
+	object := Object{&unstructured.Unstructured{Object: fields}, source}
+	if object.GetAPIVersion() == "" || object.GetKind() == "" {
+		return nil, errors.New("not a Kubernetes object: it needs apiVersion and kind")
+	}
+	items, hasItems := fields["items"].([]any)
+	if !hasItems || !strings.HasSuffix(object.GetKind(), "List") {
+		return append(objects, object), nil
+	}
+	for i, item := range items {
+		var err error
+		if objects, err = appendObjects(objects, item, source); err != nil {
+			return nil, fmt.Errorf("items[%d]: %w", i, err)
+		}
+	}
+	return objects, nil
+}

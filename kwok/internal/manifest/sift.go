@@ -1,0 +1,151 @@
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+)
+
+type kind struct {
+	group, name string
+	namespaced  bool
+}
+
+// kinds are those that bear on capacity, in the order in which they are applied.
+var kinds = []kind{
+	{"", "Namespace", false},
+	{"scheduling.k8s.io", "PriorityClass", false},
+	{"node.k8s.io", "RuntimeClass", false},
+	{"", "LimitRange", true},
+	{"", "ResourceQuota", true},
+	{"policy", "PodDisruptionBudget", true},
+	{"", "PersistentVolumeClaim", true},
+	{"apps", "DaemonSet", true},
+	{v1alpha1.Group, "OxideNodeClass", false},
+	{"karpenter.sh", "NodePool", false},
+	{"apps", "Deployment", true},
+	{"apps", "ReplicaSet", true},
+	{"apps", "StatefulSet", true},
+	{"batch", "Job", true},
+	{"", "Pod", true},
+	{"", "Service", true},
+}
+
+// reasons explains the skipped kinds that a user might expect to matter.
+var reasons = map[string]string{
+	"HorizontalPodAutoscaler": "there are no metrics: use a scale step",
+	"CronJob":                 "schedules do not run: apply a Job in a step",
+	"ReplicationController":   "not simulated: use a Deployment",
+	"Node":                    "declare fixed nodes in the rack file",
+	"NodeClaim":               "Karpenter makes its own",
+	"NodeOverlay":             "not simulated",
+	"CapacityBuffer":          "not simulated",
+	"PersistentVolume":        "every claim gets a volume of its own",
+	"StorageClass":            "every claim gets a volume of its own",
+}
+
+func rank(gk schema.GroupKind) int {
+	return slices.IndexFunc(kinds, func(k kind) bool { return k.group == gk.Group && k.name == gk.Kind })
+}
+
+func (o Object) rank() int { return rank(o.GroupVersionKind().GroupKind()) }
+
+func sift(all []Object) (Set, error) {
+	present := map[string]bool{}
+	for _, o := range all {
+		if err := o.identify(); err != nil {
+			return Set{}, fmt.Errorf("%s: %w", o.Source, err)
+		}
+		present[o.String()] = o.rank() >= 0
+	}
+	var set Set
+	for _, o := range all {
+		if reason := o.whySkipped(present); reason != "" {
+			set.Skipped = append(set.Skipped, Skip{o.GetKind(), o.GetName(), reason})
+			continue
+		}
+		o.makeFresh()
+		if note := o.standInForJoin(); note != "" {
+			set.Notes = append(set.Notes, note)
+		}
+		set.Objects = append(set.Objects, o)
+	}
+	slices.SortStableFunc(set.Objects, func(a, b Object) int { return cmp.Compare(a.rank(), b.rank()) })
+	return set, nil
+}
+
+// identify settles the name and namespace of an object that will be applied. It refuses a near miss
+// of such a kind, which would otherwise be skipped as unknown.
+func (o Object) identify() error {
+	gvk := o.GroupVersionKind()
+	if o.rank() < 0 {
+		for _, k := range kinds {
+			if strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
+				return fmt.Errorf("%s %s is not a kind: it is %s, in the API group %q", o.GetAPIVersion(), gvk.Kind, k.name, k.group)
+			}
+		}
+		return nil
+	}
+	o.SetName(cmp.Or(o.GetName(), strings.TrimSuffix(o.GetGenerateName(), "-")))
+	if o.GetName() == "" {
+		return fmt.Errorf("the %s has no metadata.name, or one that is not text", gvk.Kind)
+	}
+	namespace := cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)
+	if !kinds[o.rank()].namespaced {
+		namespace = ""
+	}
+	o.SetNamespace(namespace)
+	return nil
+}
+
+func (o Object) whySkipped(present map[string]bool) string {
+	const noBearing = "no bearing on capacity"
+	switch {
+	case o.rank() < 0:
+		return cmp.Or(reasons[o.GetKind()], noBearing)
+	case o.GetKind() == "Service" && o.text("spec", "type") != string(corev1.ServiceTypeLoadBalancer):
+		return "not a load balancer"
+	case o.GetKind() == "PriorityClass" && strings.HasPrefix(o.GetName(), "system-"):
+		return "built in"
+	case o.text("metadata", "annotations", "helm.sh/hook") != "":
+		return "a Helm hook"
+	case o.text("metadata", "annotations", corev1.MirrorPodAnnotationKey) != "":
+		return "a static pod"
+	case o.finished():
+		return "already finished"
+	case o.madeByOneOf(present):
+		return "its owner makes it"
+	}
+	return ""
+}
+
+func (o Object) finished() bool {
+	phase := corev1.PodPhase(o.text("status", "phase"))
+	return o.GetDeletionTimestamp() != nil || phase == corev1.PodSucceeded || phase == corev1.PodFailed ||
+		o.text("status", "completionTime") != ""
+}
+
+func (o Object) madeByOneOf(present map[string]bool) bool {
+	owner := metav1.GetControllerOf(o)
+	if owner == nil {
+		return false
+	}
+	// An export of Deployments and pods often lacks the ReplicaSets in between.
+	deployment, viaDeployment := strings.CutSuffix(owner.Name, "-"+o.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey])
+	return present[owner.Kind+" "+o.GetNamespace()+"/"+owner.Name] ||
+		viaDeployment && present["Deployment "+o.GetNamespace()+"/"+deployment]
+}
+
+func (o Object) text(path ...string) string {
+	text, _, _ := unstructured.NestedString(o.Object, path...) // What is not text counts as absent; the API server reports it.
+	return text
+}

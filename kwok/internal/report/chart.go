@@ -1,0 +1,157 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+)
+
+// The plot area, in the units of the page's SVG viewBox.
+const (
+	plotLeft, plotRight = 46.0, 548.0
+	plotTop, plotBottom = 24.0, 190.0
+	offScale            = -10.0
+
+	holderColors = 6
+)
+
+// mark is a labelled position on an axis.
+type mark struct {
+	At           float64
+	Label, Title string
+}
+
+type timeAxis struct {
+	end          Seconds
+	Ticks, Steps []mark
+}
+
+func (a timeAxis) x(at Seconds) float64 {
+	return round(plotLeft + (plotRight-plotLeft)*float64(at/a.end))
+}
+
+func (r *Report) timeAxis() timeAxis {
+	const maxTicks = 7
+	axis := timeAxis{end: max(r.Duration, 1)}
+	interval := Seconds(math.Ceil(float64(axis.end)/maxTicks/3600) * 3600)
+	for _, shorter := range []Seconds{1800, 600, 300, 120, 60, 30, 15, 10, 5, 2, 1} {
+		if shorter*maxTicks >= axis.end {
+			interval = shorter
+		}
+	}
+	for at := Seconds(0); at <= axis.end; at += interval {
+		axis.Ticks = append(axis.Ticks, mark{At: axis.x(at), Label: fmt.Sprintf("%d:%02d", int(at)/60, int(at)%60)})
+	}
+	for i, step := range r.Steps {
+		axis.Steps = append(axis.Steps, mark{axis.x(step.At), fmt.Sprint(i + 1), step.Text})
+	}
+	return axis
+}
+
+type series struct {
+	// Style is a class in the page's style sheet.
+	Label, Style string
+	Path         string
+	values       []float64
+}
+
+type chart struct {
+	Title  string
+	Time   timeAxis
+	Grid   []mark
+	Series []series
+}
+
+func (r *Report) plot(axis timeAxis, title string, all ...series) chart {
+	step, top := scaleFor(all)
+	y := func(value float64) float64 { return round(max(offScale, plotBottom-(plotBottom-plotTop)*value/top)) }
+	c := chart{Title: title, Time: axis}
+	for value := 0.0; value <= top; value += step {
+		c.Grid = append(c.Grid, mark{At: y(value), Label: number(value)})
+	}
+	for _, s := range all {
+		if len(s.values) > 0 && slices.Max(s.values) > top {
+			s.Label += fmt.Sprintf(" (up to %s, off the scale)", number(slices.Max(s.values)))
+		}
+		var path strings.Builder
+		for i, value := range s.values {
+			if i == 0 {
+				fmt.Fprintf(&path, "M%v %v", plotLeft, y(value))
+			} else if value != s.values[i-1] {
+				fmt.Fprintf(&path, "H%vV%v", axis.x(r.Samples[i].At), y(value))
+			}
+		}
+		s.Path = fmt.Sprintf("%sH%v", &path, plotRight)
+		c.Series = append(c.Series, s)
+	}
+	return c
+}
+
+// scaleFor returns a round grid step and the top of the scale. A limit far above the data is left off it.
+func scaleFor(all []series) (step, top float64) {
+	const maxLines, farAbove = 5, 3
+	data := 1.0
+	var limits []float64
+	for _, s := range all {
+		if s.Style == "limit" {
+			limits = append(limits, s.values...)
+		} else {
+			data = slices.Max(append([]float64{data}, s.values...))
+		}
+	}
+	highest := data
+	for _, limit := range limits {
+		if limit <= data*farAbove {
+			highest = max(highest, limit)
+		}
+	}
+	for magnitude := 1.0; ; magnitude *= 10 {
+		for _, factor := range []float64{1, 2, 5} {
+			if step = factor * magnitude; step*maxLines >= highest {
+				return step, math.Ceil(highest/step) * step
+			}
+		}
+	}
+}
+
+func (c chart) without(style string) chart {
+	c.Series = slices.DeleteFunc(c.Series, func(s series) bool { return s.Style == style })
+	return c
+}
+
+type lane struct {
+	Address
+	Bars []bar
+}
+
+// bar is a span, placed in percent of the run.
+type bar struct {
+	Span
+	Left, Width float64
+	Style       string
+}
+
+func (r *Report) holders(axis timeAxis) []lane {
+	var lanes []lane
+	var holders []string
+	for _, address := range r.Addresses {
+		l := lane{Address: address}
+		for i, span := range address.Spans {
+			b := bar{span, round(float64(span.From / axis.end * 100)), round(float64((span.To - span.From) / axis.end * 100)), "down"}
+			if span.Holder != "" {
+				if !slices.Contains(holders, span.Holder) {
+					holders = append(holders, span.Holder)
+				}
+				b.Style = fmt.Sprint("holder", slices.Index(holders, span.Holder)%holderColors)
+			} else if i == 0 {
+				b.Style = "unserved"
+			}
+			l.Bars = append(l.Bars, b)
+		}
+		lanes = append(lanes, l)
+	}
+	return lanes
+}
+
+func round(value float64) float64 { return math.Round(value*100) / 100 }

@@ -1,0 +1,108 @@
+package scenario
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+)
+
+// Inputs returns a report that holds only what is known before a run: what is assumed and what is skipped.
+func (s *Scenario) Inputs() *report.Report {
+	r := &report.Report{Name: s.Name, Description: s.Description, Assumptions: s.rackAssumptions()}
+	r.Assumptions = append(r.Assumptions,
+		"Pods start and stop at once, use exactly what they request, and never finish. Volume claims bind at once and take no quota.",
+		fmt.Sprintf("The cluster has settled after %s without change, or %s while something is unfinished; the run ends after %s at most. "+
+			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, lookInterval),
+		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
+			settings(s.ProviderArgs), settings(s.CCMArgs)))
+	for _, set := range s.manifestSets() {
+		r.Assumptions = append(r.Assumptions, set.Notes...)
+		for _, skip := range set.Skipped {
+			i := slices.IndexFunc(r.Skipped, func(s report.Skipped) bool { return s.Kind == skip.Kind && s.Reason == skip.Reason })
+			if i < 0 {
+				i, r.Skipped = len(r.Skipped), append(r.Skipped, report.Skipped{Kind: skip.Kind, Reason: skip.Reason})
+			}
+			r.Skipped[i].Names = append(r.Skipped[i].Names, skip.Name)
+		}
+	}
+	return r
+}
+
+func settings(args []string) string { return cmp.Or(strings.Join(args, " "), "its defaults") }
+
+// rackAssumptions reads a rack as built, so that defaults are stated too.
+func (s *Scenario) rackAssumptions() []string {
+	cfg, l := s.Rack.config, s.Rack.config.Latency
+	built, err := s.scratchRack()
+	if err != nil {
+		return []string{err.Error()}
+	}
+	state := built.State()
+	amount := func(r rack.Resources) string {
+		return fmt.Sprintf("%d vCPUs, %s of memory and %s of storage", r.CPUs, r.Memory, r.Storage)
+	}
+	return []string{
+		fmt.Sprintf("The quota is %s. Other tenants hold %s, and no room on the sleds.", amount(state.Quota), amount(state.OtherUsage)),
+		"Sleds: " + tally(state.Sleds, func(s rack.Sled) string {
+			return fmt.Sprintf("%d vCPUs and %s (%s)", s.CPUs, s.Memory, s.CPUPlatform)
+		}) + ". An instance goes to any sled that has room.",
+		"Fixed nodes: " + tally(state.Instances, shapeOf) + ". They count as nodes, and as vCPUs and memory used.",
+		fmt.Sprintf("The rack takes %s to answer, %s to create disks, %s to start and %s to stop an instance. "+
+			"A guest takes %s to boot, and its node lease lasts %s.", l.API, l.DiskCreate, l.Start, l.Stop, l.Boot, cfg.NodeLease),
+		"Images: " + tally(state.Images, describeImage) + ".",
+		"Subnets: " + tally(cfg.Subnets, func(s rack.Subnet) string { return s.Name + " (" + cmp.Or(s.IPv4, "a /19") + ")" }) +
+			". IP pools: " + tally(cfg.Pools, describePool) + ".",
+	}
+}
+
+func describeImage(image rack.Image) string {
+	switch {
+	case image.NeverJoins:
+		return fmt.Sprintf("%s (%s, never joins)", image.Name, image.Size)
+	case image.MemoryLoss > 0:
+		return fmt.Sprintf("%s (%s, loses a further %s of memory)", image.Name, image.Size, image.MemoryLoss)
+	}
+	return fmt.Sprintf("%s (%s)", image.Name, image.Size)
+}
+
+func describePool(pool rack.Pool) string {
+	if pool.Size > 0 {
+		return fmt.Sprintf("%s (%d addresses)", pool.Name, pool.Size)
+	}
+	return fmt.Sprintf("%s (%s)", pool.Name, cmp.Or(pool.CIDR, "thousands of addresses"))
+}
+
+// tally lists the items' descriptions, with a count before those that repeat.
+func tally[T any](items []T, describe func(T) string) string {
+	counts := map[string]int{}
+	for _, item := range items {
+		counts[describe(item)]++
+	}
+	var parts []string
+	for _, c := range largestFirst(counts) {
+		if c.Count > 1 {
+			c.Name = fmt.Sprintf("%d of %s", c.Count, c.Name)
+		}
+		parts = append(parts, c.Name)
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+// allocatables states what the simulated guests offered, since that decides what fits.
+func (v *view) allocatables() []string {
+	var offers []string
+	for _, node := range v.nodes.Items {
+		room := node.Status.Allocatable
+		offers = append(offers, fmt.Sprintf("A %s node offers pods %s CPUs, %.1f GiB of memory, %.0f GiB of disk and %s slots, "+
+			"after the guest's overhead and the kubelet's reservations.", node.Labels[corev1.LabelInstanceTypeStable], room.Cpu(),
+			room.Memory().AsApproximateFloat64()/float64(rack.GiB), room.StorageEphemeral().AsApproximateFloat64()/float64(rack.GiB), room.Pods()))
+	}
+	slices.Sort(offers)
+	return slices.Compact(offers)
+}

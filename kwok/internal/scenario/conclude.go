@@ -1,0 +1,116 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+)
+
+// conclude writes down the final state, and only then tears the cluster down to look for leaks.
+func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error) {
+	h := &r.history
+	result := r.Inputs()
+	result.Duration, result.Peak, result.Final = h.latest.At, h.peak, h.latest.Figures
+	result.LongestWait, result.Launched = report.ToSeconds(h.longestWait), len(h.launched)
+	result.Addresses, result.Steps, result.Samples = h.addresses.all, h.steps, h.allSamples()
+	result.Shapes, result.Requests = shapes(r.view.rack.Instances), byOperation(r.cluster.Rack.Requests())
+	result.Assumptions = append(result.Assumptions, r.view.allocatables()...)
+	if version, err := r.cluster.Clientset.Discovery().ServerVersion(); err == nil {
+		result.Assumptions = append(result.Assumptions, "The control plane is Kubernetes "+version.GitVersion+", with its default scheduler.")
+	}
+	findings, err := r.investigate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result.Pending, result.Warnings = findings.explain(h.waiting), findings.warnings()
+
+	o := outcome{h.peak, h.latest.Figures, h.longestWait, h.longestWaiter, h.addresses.all, nil}
+	if r.Expect.NothingLeaked {
+		if o.leaks, err = r.tearDown(ctx); err != nil {
+			return nil, err
+		}
+	}
+	result.Checks = r.Expect.judge(o)
+	if !settled {
+		result.Checks = append(result.Checks, report.Check{Name: "timeout", Want: r.Timeout.String(), Got: "the steps were not done, or the cluster never settled"})
+	}
+	result.Passed = !slices.ContainsFunc(result.Checks, func(check report.Check) bool { return !check.Met })
+	return result, nil
+}
+
+// tearDown deletes the workloads, Services and NodePools, and returns what the rack does not get back.
+func (r *run) tearDown(ctx context.Context) ([]string, error) {
+	r.say("> delete everything, to look for leaks")
+	sim := r.cluster.Rack
+	sim.ClearFaults()
+	for i := range r.view.rack.Sleds {
+		if err := sim.RestoreSled(i); err != nil {
+			return nil, err
+		}
+	}
+	for _, object := range slices.Backward(r.applied) {
+		if object.GetKind() == "Namespace" {
+			continue
+		}
+		if err := r.delete(ctx, object); err != nil {
+			return nil, fmt.Errorf("deleting %s: %w", object, err)
+		}
+	}
+	// Patience is for each object to go, however many there are. A minute is the least that a drain may need.
+	left, lastGone := r.leaks(), r.elapsed()
+	for len(left) > 0 && r.elapsed()-lastGone < max(r.patience(), time.Minute) {
+		if err := r.look(ctx); err != nil {
+			return nil, err
+		}
+		if now := r.leaks(); len(now) < len(left) {
+			left, lastGone = now, r.elapsed()
+		}
+	}
+	return r.leaks(), nil
+}
+
+// leaks leaves out the addresses of Services that ask to keep them.
+func (r *run) leaks() []string {
+	left := r.cluster.Rack.Leftovers()
+	for _, address := range r.view.rack.FloatingIPs {
+		if r.history.addresses.kept[address.IP.String()] {
+			left = slices.DeleteFunc(left, func(name string) bool { return name == "floating-ip "+address.Name })
+		}
+	}
+	return left
+}
+
+func shapeOf(instance rack.Instance) string {
+	return fmt.Sprintf("%d-%d", instance.CPUs, instance.Memory/rack.GiB)
+}
+
+func shapes(instances []rack.Instance) []report.Count {
+	counts := map[string]int{}
+	for _, instance := range instances {
+		counts[shapeOf(instance)]++
+	}
+	return largestFirst(counts)
+}
+
+func byOperation(requests rack.Requests) []report.Count {
+	counts := map[string]int{}
+	for _, kind := range requests {
+		counts[kind.Operation] += kind.Count
+	}
+	return largestFirst(counts)
+}
+
+func largestFirst(counts map[string]int) []report.Count {
+	var sorted []report.Count
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		sorted = append(sorted, report.Count{Name: name, Count: counts[name]})
+	}
+	slices.SortStableFunc(sorted, func(a, b report.Count) int { return cmp.Compare(b.Count, a.Count) })
+	return sorted
+}

@@ -1,0 +1,199 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/manifest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+)
+
+// scratchRack is for trying an action before the run.
+func (s *Scenario) scratchRack() (*rack.Rack, error) {
+	return rack.New(s.Rack.config, clock.RealClock{})
+}
+
+// newImage points NodeClasses at an image, which is added to the rack unless the rack file declares it.
+type newImage struct {
+	Name      string `yaml:"name"`
+	NodeClass string `yaml:"nodeClass"`
+	targets   []manifest.Object
+}
+
+func (a *newImage) prepare(s *Scenario, known []manifest.Object) error {
+	for _, object := range known {
+		if object.GetKind() == "OxideNodeClass" && cmp.Or(a.NodeClass, object.GetName()) == object.GetName() {
+			a.targets = append(a.targets, object)
+		}
+	}
+	if len(a.targets) == 0 {
+		return fmt.Errorf("image: no manifest applied so far has an OxideNodeClass %s", a.NodeClass)
+	}
+	scratch, err := s.scratchRack()
+	if err == nil {
+		_, err = a.findOrAdd(scratch)
+	}
+	return err
+}
+
+func (a *newImage) findOrAdd(r *rack.Rack) (rack.Image, error) {
+	for _, image := range r.State().Images {
+		if image.Name == a.Name {
+			return image, nil
+		}
+	}
+	return r.AddImage(rack.Image{Name: a.Name})
+}
+
+func (a *newImage) do(ctx context.Context, r *run) error {
+	image, err := a.findOrAdd(r.cluster.Rack)
+	for _, target := range a.targets {
+		if err == nil {
+			err = r.patch(ctx, target, `{"spec": {"imageSelectorTerms": [{"id": %q}]}}`, image.ID)
+		}
+	}
+	return err
+}
+
+func (a *newImage) String() string {
+	return fmt.Sprintf("change the image of %s to %s", cmp.Or(a.NodeClass, "every NodeClass"), a.Name)
+}
+
+type sledLoss struct {
+	// Sled defaults to the one with the most vCPUs in use.
+	Sled *int `yaml:"sled"`
+	// Silent cuts the sled off without failing its instances.
+	Silent bool          `yaml:"silent"`
+	For    time.Duration `yaml:"for"`
+}
+
+func (a *sledLoss) prepare(s *Scenario, _ []manifest.Object) error {
+	scratch, err := s.scratchRack()
+	if err != nil {
+		return err
+	}
+	return scratch.LoseSled(ptr.Deref(a.Sled, 0))
+}
+
+func (a *sledLoss) do(_ context.Context, r *run) error {
+	sleds := r.cluster.Rack.State().Sleds
+	busiest := slices.MaxFunc(sleds, func(a, b rack.Sled) int { return cmp.Compare(a.UsedCPUs, b.UsedCPUs) })
+	index := ptr.Deref(a.Sled, slices.Index(sleds, busiest))
+	if a.For > 0 {
+		r.later(a.For, fmt.Sprintf("sled %d returns", index), func() error { return r.cluster.Rack.RestoreSled(index) })
+	}
+	if a.Silent {
+		return r.cluster.Rack.SilenceSled(index)
+	}
+	return r.cluster.Rack.LoseSled(index)
+}
+
+func (a *sledLoss) String() string {
+	verb, sled, length := "lose", "the busiest sled", "good"
+	if a.Silent {
+		verb = "silence"
+	}
+	if a.Sled != nil {
+		sled = fmt.Sprint("sled ", *a.Sled)
+	}
+	if a.For > 0 {
+		length = a.For.String()
+	}
+	return fmt.Sprintf("%s %s for %s", verb, sled, length)
+}
+
+// amounts changes those resources that it names.
+type amounts struct {
+	CPUs    *int        `yaml:"cpus"`
+	Memory  *rack.Bytes `yaml:"memory"`
+	Storage *rack.Bytes `yaml:"storage"`
+}
+
+func (a amounts) check() error {
+	if a == (amounts{}) {
+		return errors.New("the step needs cpus, memory or storage")
+	}
+	return nil
+}
+
+func (a amounts) over(old rack.Resources) rack.Resources {
+	return rack.Resources{CPUs: ptr.Deref(a.CPUs, old.CPUs), Memory: ptr.Deref(a.Memory, old.Memory), Storage: ptr.Deref(a.Storage, old.Storage)}
+}
+
+func (a amounts) String() string {
+	var parts []string
+	if a.CPUs != nil {
+		parts = append(parts, fmt.Sprint(*a.CPUs, " vCPUs"))
+	}
+	if a.Memory != nil {
+		parts = append(parts, a.Memory.String()+" of memory")
+	}
+	if a.Storage != nil {
+		parts = append(parts, a.Storage.String()+" of storage")
+	}
+	return strings.Join(parts, ", ")
+}
+
+type newQuota amounts
+
+func (a *newQuota) prepare(*Scenario, []manifest.Object) error { return amounts(*a).check() }
+
+func (a *newQuota) do(_ context.Context, r *run) error {
+	r.cluster.Rack.SetQuota(amounts(*a).over(r.cluster.Rack.State().Quota))
+	return nil
+}
+
+func (a *newQuota) String() string { return "set the quota to " + amounts(*a).String() }
+
+type otherUsage amounts
+
+func (a *otherUsage) prepare(*Scenario, []manifest.Object) error { return amounts(*a).check() }
+
+func (a *otherUsage) do(_ context.Context, r *run) error {
+	r.cluster.Rack.SetOtherUsage(amounts(*a).over(r.cluster.Rack.State().OtherUsage))
+	return nil
+}
+
+func (a *otherUsage) String() string { return "other tenants now hold " + amounts(*a).String() }
+
+// outage makes every request to the rack fail. Instances keep running.
+type outage struct {
+	For    time.Duration `yaml:"for"`
+	Status int           `yaml:"status"`
+}
+
+func (a *outage) fault() rack.Fault {
+	return rack.Fault{Status: cmp.Or(a.Status, http.StatusServiceUnavailable)}
+}
+
+func (a *outage) prepare(s *Scenario, _ []manifest.Object) error {
+	scratch, err := s.scratchRack()
+	if err != nil {
+		return err
+	}
+	return cmp.Or(needsDuration("outage", a.For), scratch.Inject(a.fault()))
+}
+
+func (a *outage) do(_ context.Context, r *run) error {
+	r.outages++
+	r.later(a.For, "the outage ends", func() error {
+		if r.outages--; r.outages == 0 {
+			r.cluster.Rack.ClearFaults()
+		}
+		return nil
+	})
+	return r.cluster.Rack.Inject(a.fault())
+}
+
+func (a *outage) String() string {
+	return fmt.Sprintf("the rack's API answers %d for %s", a.fault().Status, a.For)
+}

@@ -1,0 +1,158 @@
+// Package scenario runs a what-if: a user's manifests and timed steps on a simulated cluster, judged by expectations.
+package scenario
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/manifest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/yamlfile"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+)
+
+// Scenario is a scenario file, with all that it names read and checked.
+type Scenario struct {
+	Name        string   `yaml:"name"`
+	Description string   `yaml:"description"`
+	Rack        rackRef  `yaml:"rack"`
+	Manifests   []string `yaml:"manifests"`
+	// ProviderArgs and CCMArgs are added to the programs' command lines.
+	ProviderArgs []string `yaml:"providerArgs"`
+	CCMArgs      []string `yaml:"ccmArgs"`
+	Steps        []step   `yaml:"steps"`
+	Expect       expect   `yaml:"expect"`
+	// The cluster has settled once nothing has changed for Settle, or for Patience if something is unfinished.
+	Settle   time.Duration `yaml:"settle"`
+	Patience time.Duration `yaml:"patience"`
+	Timeout  time.Duration `yaml:"timeout"`
+
+	dir     string
+	initial manifest.Set
+}
+
+// rackRef is the path of a rack file, or its content.
+type rackRef struct {
+	path   string
+	config rack.Config
+}
+
+func (r *rackRef) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		return node.Decode(&r.path)
+	}
+	if err := yamlfile.DecodeNode(node, &r.config); err != nil {
+		return err
+	}
+	if err := r.config.Validate(); err != nil {
+		return yamlfile.Errorf(node, "rack: %v", err)
+	}
+	return nil
+}
+
+// Load reads a scenario. Paths in it are relative to its folder.
+func Load(path string) (*Scenario, error) {
+	s := &Scenario{
+		Rack: rackRef{config: rack.DefaultConfig()}, dir: filepath.Dir(path),
+		// Karpenter looks for nodes to consolidate every 10 s, and then waits 15 s to be sure.
+		Settle: 40 * time.Second, Patience: 3 * time.Minute, Timeout: 30 * time.Minute,
+	}
+	err := yamlfile.Load(path, s)
+	if err != nil {
+		return nil, err
+	}
+	s.Name = cmp.Or(s.Name, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
+	if s.Rack.path != "" {
+		if s.Rack.config, err = rack.LoadConfig(s.resolve(s.Rack.path)); err != nil {
+			return nil, err
+		}
+	}
+	if s.initial, err = s.loadManifests(s.Manifests); err != nil {
+		return nil, fmt.Errorf("%s: manifests: %w", path, err)
+	}
+	if err := s.prepareSteps(path); err != nil {
+		return nil, err
+	}
+	if err := s.check(); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, nil
+}
+
+func (s *Scenario) check() error {
+	if !slices.ContainsFunc(s.manifestSets(), func(set manifest.Set) bool { return len(set.Objects) > 0 }) {
+		return errors.New("there is nothing to run: list files with NodePools and workloads under manifests")
+	}
+	if s.Settle < time.Second || s.Timeout <= s.Settle {
+		return errors.New("settle must be at least 1s, and timeout must be longer than settle")
+	}
+	return nil
+}
+
+func (s *Scenario) prepareSteps(path string) error {
+	known := s.initial.Objects
+	var latest time.Duration
+	for i := range s.Steps {
+		step := &s.Steps[i]
+		err := step.action.prepare(s, known)
+		if step.At != nil {
+			if *step.At < latest || *step.At >= s.Timeout {
+				err = fmt.Errorf("at: %s is before an earlier step, or not before the timeout of %s", step.At, s.Timeout)
+			}
+			latest = *step.At
+		}
+		if err != nil {
+			return fmt.Errorf("%s:%d: %w", path, step.line, err)
+		}
+		if step.Apply != nil {
+			known = slices.Concat(known, step.Apply.set.Objects)
+		}
+	}
+	return nil
+}
+
+func (s *Scenario) manifestSets() []manifest.Set {
+	sets := []manifest.Set{s.initial}
+	for _, step := range s.Steps {
+		if step.Apply != nil {
+			sets = append(sets, step.Apply.set)
+		}
+	}
+	return sets
+}
+
+func (s *Scenario) loadManifests(paths []string) (manifest.Set, error) {
+	resolved := make([]string, len(paths))
+	for i, path := range paths {
+		resolved[i] = s.resolve(path)
+	}
+	return manifest.Load(resolved...)
+}
+
+func (s *Scenario) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(s.dir, path)
+}
+
+// Plan says in words what a run would apply, do and expect.
+func (s *Scenario) Plan() []string {
+	var lines []string
+	for _, object := range s.initial.Objects {
+		lines = append(lines, "at the start: apply "+object.String())
+	}
+	for _, step := range s.Steps {
+		lines = append(lines, step.when()+": "+step.action.String())
+	}
+	for _, check := range s.Expect.judge(outcome{}) {
+		lines = append(lines, "expect "+check.Name+": "+check.Want)
+	}
+	return lines
+}

@@ -1,0 +1,207 @@
+package scenario
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	cloudproviderapi "k8s.io/cloud-provider/api"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+)
+
+// view is the cluster and the rack at one moment. Its objects belong to the cache and must not be changed.
+type view struct {
+	pods         corev1.PodList
+	nodes        corev1.NodeList
+	services     corev1.ServiceList
+	volumeClaims corev1.PersistentVolumeClaimList
+	replicaSets  appsv1.ReplicaSetList
+	statefulSets appsv1.StatefulSetList
+	daemonSets   appsv1.DaemonSetList
+	jobs         batchv1.JobList
+	nodeClaims   karpv1.NodeClaimList
+	rack         rack.State
+}
+
+func startCache(ctx context.Context, c *cluster.Cluster) (cache.Cache, error) {
+	objects, err := cache.New(c.Config, cache.Options{
+		Scheme: c.Client.Scheme(), DefaultUnsafeDisableDeepCopy: new(true), DefaultTransform: cache.TransformStripManagedFields(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	go func() { _ = objects.Start(ctx) }() // It fails only if it was started before.
+	if !objects.WaitForCacheSync(ctx) {
+		return nil, context.Cause(ctx)
+	}
+	return objects, nil
+}
+
+func takeView(ctx context.Context, objects client.Reader, r *rack.Rack) (*view, error) {
+	v := &view{}
+	var errs []error
+	for _, list := range []client.ObjectList{
+		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.replicaSets, &v.statefulSets, &v.daemonSets, &v.jobs, &v.nodeClaims,
+	} {
+		errs = append(errs, objects.List(ctx, list))
+	}
+	v.rack = r.State()
+	return v, errors.Join(errs...)
+}
+
+// liveInstances returns, by ID, the instances whose guest is really up. Kubernetes learns of a death much later.
+func (v *view) liveInstances() map[string]rack.Instance {
+	live := map[string]rack.Instance{}
+	for _, instance := range v.rack.Instances {
+		if instance.BootID != "" && !instance.Silent {
+			live[instance.ID] = instance
+		}
+	}
+	return live
+}
+
+// liveNodes returns the Nodes of live instances, by name.
+func (v *view) liveNodes() map[string]*corev1.Node {
+	instances, live := v.liveInstances(), map[string]*corev1.Node{}
+	for i, node := range v.nodes.Items {
+		if _, ok := instances[strings.ToLower(node.Status.NodeInfo.SystemUUID)]; ok {
+			live[node.Name] = &v.nodes.Items[i]
+		}
+	}
+	return live
+}
+
+func (v *view) readyNodes() int {
+	notReady := []string{
+		corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, cloudproviderapi.TaintExternalCloudProvider, karpv1.UnregisteredTaintKey,
+	}
+	ready := 0
+	for _, node := range v.liveNodes() {
+		if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(notReady, taint.Key) }) {
+			ready++
+		}
+	}
+	return ready
+}
+
+// waiter is a pod that is not running, or a workload that lacks count of its pods.
+type waiter struct {
+	uid   types.UID
+	name  string
+	count int
+	pod   *corev1.Pod
+}
+
+type podCensus struct {
+	running  int
+	waiting  []waiter
+	requests corev1.ResourceList
+}
+
+func (v *view) census() podCensus {
+	live := v.liveNodes()
+	census := podCensus{waiting: v.shortWorkloads(), requests: corev1.ResourceList{}}
+	for i := range v.pods.Items {
+		pod := &v.pods.Items[i]
+		onDeadNode := pod.Spec.NodeName != "" && live[pod.Spec.NodeName] == nil
+		owner := metav1.GetControllerOfNoCopy(pod)
+		switch {
+		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
+			continue
+		case onDeadNode && owner != nil && owner.Kind == "DaemonSet":
+			// It has no purpose without its node, and lingers for a minute after that is removed.
+			continue
+		case pod.Status.Phase == corev1.PodRunning && !onDeadNode:
+			census.running++
+		default:
+			census.waiting = append(census.waiting, waiter{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
+		}
+		resources.MergeInto(census.requests, resources.Ceiling(pod).Requests)
+	}
+	return census
+}
+
+// shortWorkloads finds the pods that do not even exist, so that a refused pod is not taken for success.
+func (v *view) shortWorkloads() []waiter {
+	var short []waiter
+	add := func(kind string, meta metav1.ObjectMeta, missing int32) {
+		if missing > 0 && meta.DeletionTimestamp == nil {
+			short = append(short, waiter{uid: meta.UID, name: kind + " " + meta.Namespace + "/" + meta.Name, count: int(missing)})
+		}
+	}
+	for _, set := range v.replicaSets.Items {
+		add("ReplicaSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1)-set.Status.Replicas)
+	}
+	for _, set := range v.statefulSets.Items {
+		add("StatefulSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1)-set.Status.Replicas)
+	}
+	for _, set := range v.daemonSets.Items {
+		add("DaemonSet", set.ObjectMeta, set.Status.DesiredNumberScheduled-set.Status.CurrentNumberScheduled)
+	}
+	for _, job := range v.jobs.Items {
+		// A suspended or finished Job has a condition that is true.
+		if !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Status == corev1.ConditionTrue }) {
+			parallelism := ptr.Deref(job.Spec.Parallelism, 1)
+			add("Job", job.ObjectMeta, min(parallelism, ptr.Deref(job.Spec.Completions, parallelism))-job.Status.Active)
+		}
+	}
+	return short
+}
+
+func (v *view) figures(census podCensus) report.Figures {
+	gib := func(size rack.Bytes) float64 { return float64(size) / float64(rack.GiB) }
+	quota, used, others := v.rack.Quota, v.rack.Used, v.rack.OtherUsage
+	figures := report.Figures{
+		PodsRunning: census.running, Nodes: len(v.rack.Instances), NodesReady: v.readyNodes(),
+		CPUs: report.Usage{
+			Quota: float64(quota.CPUs), Others: float64(others.CPUs), Used: float64(used.CPUs - others.CPUs),
+			Requested: float64(census.requests.Cpu().MilliValue()) / 1000,
+		},
+		Memory: report.Usage{
+			Quota: gib(quota.Memory), Others: gib(others.Memory), Used: gib(used.Memory - others.Memory),
+			Requested: gib(rack.Bytes(census.requests.Memory().Value())),
+		},
+		Storage: report.Usage{Quota: gib(quota.Storage), Others: gib(others.Storage), Used: gib(used.Storage - others.Storage)},
+	}
+	for _, w := range census.waiting {
+		figures.PodsWaiting += w.count
+	}
+	for _, claim := range v.nodeClaims.Items {
+		if isDrifted(claim) {
+			figures.NodesOutdated++
+		}
+	}
+	return figures
+}
+
+// isDrifted reads the conditions itself, because the claim's own accessor writes to it.
+func isDrifted(claim karpv1.NodeClaim) bool {
+	for _, condition := range claim.Status.Conditions {
+		if condition.Type == karpv1.ConditionTypeDrifted {
+			return condition.Status == metav1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// nodesInFlux reports whether Karpenter has begun to take a node away.
+func (v *view) nodesInFlux() bool {
+	return slices.ContainsFunc(v.nodes.Items, func(node corev1.Node) bool {
+		return node.DeletionTimestamp != nil ||
+			slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == karpv1.DisruptedTaintKey })
+	})
+}
