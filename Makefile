@@ -50,8 +50,12 @@ test-rack: ## Run the rack's behaviour tests against OXIDE_HOST, in a scratch pr
 test-datapath: build ## Send real packets through kube-proxy in network namespaces (needs root)
 	go test -tags datapath -count 1 -v -timeout 15m ./test/datapath
 
-test-guest: build ## Join a real VM under QEMU (needs root)
+test-guest: build .cache/guest/root.img ## Join a real VM under QEMU (needs root)
 	go test -tags guest -count 1 -v -timeout 90m ./test/guest
+
+# Made apart from the test, which has no network.
+.cache/guest/root.img: test/guest/build-image.sh $(shell find test/guest/image -type f)
+	test/guest/build-image.sh $(@D)
 
 conformance: build ## Run Karpenter's own suites; FILES selects some
 	go test -tags conformance -count 1 -v -timeout 4h ./test/conformance
