@@ -5,6 +5,8 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -119,5 +121,19 @@ func TestGuestsBehaveLikeMachines(t *testing.T) {
 		s.must(s.Rack.ForceState(instance.ID, rack.Running))
 		s.awaitReadyCondition(node, corev1.ConditionTrue)
 		s.must(want("the boot ID is the same", node.Status.NodeInfo.BootID == before, false))
+	})
+}
+
+func TestRackCommandBringsFixedNodesToAnotherCluster(t *testing.T) {
+	t.Parallel()
+	s := startSim(t, cluster.Options{Without: cluster.Rack | cluster.CRDs})
+	rackFile := filepath.Join(t.TempDir(), "rack.yaml")
+	s.must(os.WriteFile(rackFile, []byte(`fixedNodes: [{name: control, count: 2, labels: {node-role.kubernetes.io/control-plane: ""}}]`), 0o600))
+	_, err := s.Run(cluster.Command{Name: "oxide-sim", Args: []string{"rack", "--rack", rackFile, "--kubeconfig", s.Kubeconfig}})
+	s.must(err)
+	s.eventually("both have joined with their label", func() error {
+		var nodes corev1.NodeList
+		s.must(s.Client.List(s.ctx, &nodes, client.HasLabels{"node-role.kubernetes.io/control-plane"}))
+		return want("Nodes", len(nodes.Items), 2)
 	})
 }
