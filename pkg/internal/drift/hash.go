@@ -1,11 +1,11 @@
 package drift
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,10 +22,9 @@ func SpecHash(nodeClass *v1alpha1.OxideNodeClass) string {
 	spec := nodeClass.Spec.DeepCopy()
 	dropNonDrifting(spec)
 	dropDefaults(spec)
-	slices.SortFunc(spec.SSHKeys, func(a, b v1alpha1.SSHKey) int { return strings.Compare(a.PublicKey, b.PublicKey) })
-	slices.SortFunc(spec.Network.EphemeralIPs, func(a, b v1alpha1.EphemeralIP) int {
-		return strings.Compare(string(a.Family), string(b.Family))
-	})
+	slices.Sort(spec.Network.IPFamilies)
+	slices.SortFunc(spec.SSHKeys, func(a, b v1alpha1.SSHKey) int { return cmp.Compare(a.PublicKey, b.PublicKey) })
+	slices.SortFunc(spec.Network.EphemeralIPs, func(a, b v1alpha1.EphemeralIP) int { return cmp.Compare(a.Family, b.Family) })
 	return hash(spec)
 }
 
@@ -39,7 +38,7 @@ func dropNonDrifting(spec *v1alpha1.OxideNodeClassSpec) {
 	for i := range spec.DataDisks {
 		spec.DataDisks[i].Image, spec.DataDisks[i].Snapshot = "", ""
 	}
-	// These leave no trace on a node that has joined.
+	// Rotating a token, or opening the way for a blocked roll, must not start a roll.
 	spec.Bootstrap.TokenSecretRef, spec.ReservedCapacity = nil, false
 }
 

@@ -2,7 +2,8 @@ package instancetype
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,13 +12,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
 // maxEntries bounds the work of each scheduling pass.
 const maxEntries = 5000
+
+// anyCase is how the KWOK provider reads keys.
+var anyCase = json.MatchCaseInsensitiveNames(true)
 
 // fileEntry is an instance type in the format of Karpenter's KWOK provider.
 type fileEntry struct {
@@ -37,11 +40,12 @@ type fileOffering struct {
 
 // parseFile reports every entry that it refuses.
 func parseFile(data []byte) ([]Entry, error) {
-	var items []json.RawMessage
-	err := json.Unmarshal(data, &items)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		line := 1 + bytes.Count(data[:min(int(syntax.Offset), len(data))], []byte("\n"))
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, err)
+	var items []jsontext.Value
+	// A repeated key is refused later, with the name of its entry.
+	err := json.Unmarshal(data, &items, jsontext.AllowDuplicateNames(true))
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		line := 1 + bytes.Count(data[:min(int(syntax.ByteOffset), len(data))], []byte("\n"))
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, syntax.Err)
 	}
 	if err != nil {
 		return nil, errors.New("the file must hold one JSON array of instance types")
@@ -59,7 +63,7 @@ func parseFile(data []byte) ([]Entry, error) {
 		}
 		if err != nil {
 			var named struct{ Name string }
-			_ = json.Unmarshal(item, &named) // The position is enough for an entry with no readable name.
+			_ = json.Unmarshal(item, &named, anyCase, jsontext.AllowDuplicateNames(true)) // The position is enough for an entry with no readable name.
 			refusals = append(refusals, fmt.Errorf("instance type %q (entry %d): %w", named.Name, i+1, err))
 			continue
 		}
@@ -69,10 +73,9 @@ func parseFile(data []byte) ([]Entry, error) {
 	return entries, errors.Join(refusals...)
 }
 
-func parseEntry(item json.RawMessage) (Entry, error) {
+func parseEntry(item jsontext.Value) (Entry, error) {
 	var e fileEntry
-	// Unlike encoding/json, this refuses a repeated key.
-	if err := yaml.UnmarshalStrict(item, &e); err != nil {
+	if err := json.Unmarshal(item, &e, anyCase, json.RejectUnknownMembers(true)); err != nil {
 		return Entry{}, err
 	}
 	shape, nameErr := ParseShape(e.Name)
