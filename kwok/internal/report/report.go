@@ -60,7 +60,7 @@ type Figures struct {
 	PodsWaiting int `json:"podsWaiting"`
 	Nodes       int `json:"nodes"`
 	NodesReady  int `json:"nodesReady"`
-	// NodesOutdated counts those that Karpenter has marked as drifted.
+	// NodesOutdated counts those that have drifted or are on an image that a step has replaced.
 	NodesOutdated int   `json:"nodesOutdated"`
 	CPUs          Usage `json:"cpus"`
 	Memory        Usage `json:"memoryGiB"`

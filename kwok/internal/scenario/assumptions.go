@@ -99,10 +99,13 @@ func (v *view) allocatables() []string {
 	var offers []string
 	for _, node := range v.nodes.Items {
 		room := node.Status.Allocatable
-		offers = append(offers, fmt.Sprintf("A %s node offers pods %s CPUs, %.1f GiB of memory, %.0f GiB of disk and %s slots, "+
-			"after the guest's overhead and the kubelet's reservations.", node.Labels[corev1.LabelInstanceTypeStable], room.Cpu(),
+		offers = append(offers, fmt.Sprintf("%s has %.2f CPUs, %.1f GiB, %.0f GiB of disk and %s pods",
+			node.Labels[corev1.LabelInstanceTypeStable], room.Cpu().AsApproximateFloat64(),
 			room.Memory().AsApproximateFloat64()/float64(rack.GiB), room.StorageEphemeral().AsApproximateFloat64()/float64(rack.GiB), room.Pods()))
 	}
+	if len(offers) == 0 {
+		return nil
+	}
 	slices.Sort(offers)
-	return slices.Compact(offers)
+	return []string{"Room for pods, after the guest's overhead and the kubelet's reservations: " + strings.Join(slices.Compact(offers), "; ") + "."}
 }

@@ -46,6 +46,9 @@ func (r *run) apply(ctx context.Context, set manifest.Set) error {
 			return fmt.Errorf("%s: %s: %w", object.Source, object, err)
 		}
 		r.applied = append(r.applied, object)
+		if object.GetKind() == "OxideNodeClass" {
+			delete(r.wantedImages, object.GetName())
+		}
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error
 	}
 	result.Pending, result.Warnings = findings.explain(h.waiting), findings.warnings()
 
-	o := outcome{h.peak, h.latest.Figures, h.longestWait, h.longestWaiter, h.addresses.all, nil}
+	o := h.outcome()
 	if r.Expect.NothingLeaked {
 		if o.leaks, err = r.tearDown(ctx); err != nil {
 			return nil, err

@@ -42,7 +42,7 @@ func (h *history) record(at time.Duration, v *view, requests rack.Requests) {
 	if moved || progressOf(sample.Figures) != progressOf(h.latest.Figures) {
 		h.lastChange = at
 	}
-	h.unfinished = down || sample.PodsWaiting > 0 || sample.NodesReady < sample.Nodes || sample.NodesOutdated > 0 || v.nodesInFlux()
+	h.unfinished = down || sample.PodsWaiting > 0 || sample.NodesReady < sample.Nodes || sample.NodesOutdated > 0 || v.inFlux()
 	h.latest, h.peak = sample, highest(h.peak, sample.Figures)
 	if len(h.samples) == 0 || sample.At >= h.samples[len(h.samples)-1].At+sampleInterval {
 		h.samples = append(h.samples, sample)
@@ -102,4 +102,8 @@ func highest(a, b report.Figures) report.Figures {
 		Nodes: max(a.Nodes, b.Nodes), NodesReady: max(a.NodesReady, b.NodesReady), NodesOutdated: max(a.NodesOutdated, b.NodesOutdated),
 		CPUs: usage(a.CPUs, b.CPUs), Memory: usage(a.Memory, b.Memory), Storage: usage(a.Storage, b.Storage),
 	}
+}
+
+func (h *history) outcome() outcome {
+	return outcome{peak: h.peak, final: h.latest.Figures, longestWait: h.longestWait, longestWaiter: h.longestWaiter, addresses: h.addresses.all}
 }

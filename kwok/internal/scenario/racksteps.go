@@ -58,6 +58,7 @@ func (a *newImage) do(ctx context.Context, r *run) error {
 	image, err := a.findOrAdd(r.cluster.Rack)
 	for _, target := range a.targets {
 		if err == nil {
+			r.wantedImages[target.GetName()] = image.ID
 			err = r.patch(ctx, target, `{"spec": {"imageSelectorTerms": [{"id": %q}]}}`, image.ID)
 		}
 	}

@@ -29,12 +29,13 @@ type run struct {
 	cache    cache.Cache
 	progress io.Writer
 
-	began   time.Time
-	view    *view
-	history history
-	applied []manifest.Object
-	undos   []undo
-	outages int
+	began        time.Time
+	view         *view
+	history      history
+	applied      []manifest.Object
+	undos        []undo
+	outages      int
+	wantedImages map[string]string
 
 	lastProgress   string
 	lastProgressAt time.Duration
@@ -61,7 +62,7 @@ func (s *Scenario) Run(ctx context.Context, dir string, progress io.Writer) (*re
 	defer c.Stop()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &run{Scenario: s, cluster: c, progress: progress}
+	r := &run{Scenario: s, cluster: c, progress: progress, wantedImages: map[string]string{}}
 	if err := r.getReady(ctx); err != nil {
 		return nil, err
 	}
@@ -149,6 +150,7 @@ func (r *run) look(ctx context.Context) (err error) {
 	case <-time.After(lookInterval):
 	}
 	r.view, err = takeView(ctx, r.cache, r.cluster.Rack)
+	r.view.wantedImages = r.wantedImages
 	return err
 }
 

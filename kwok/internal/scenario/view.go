@@ -10,13 +10,10 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	cloudproviderapi "k8s.io/cloud-provider/api"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
@@ -29,12 +26,15 @@ type view struct {
 	nodes        corev1.NodeList
 	services     corev1.ServiceList
 	volumeClaims corev1.PersistentVolumeClaimList
+	deployments  appsv1.DeploymentList
 	replicaSets  appsv1.ReplicaSetList
 	statefulSets appsv1.StatefulSetList
 	daemonSets   appsv1.DaemonSetList
 	jobs         batchv1.JobList
 	nodeClaims   karpv1.NodeClaimList
 	rack         rack.State
+	// wantedImages holds, by NodeClass, the ID of the image that a step last chose.
+	wantedImages map[string]string
 }
 
 func startCache(ctx context.Context, c *cluster.Cluster) (cache.Cache, error) {
@@ -55,7 +55,8 @@ func takeView(ctx context.Context, objects client.Reader, r *rack.Rack) (*view, 
 	v := &view{}
 	var errs []error
 	for _, list := range []client.ObjectList{
-		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.replicaSets, &v.statefulSets, &v.daemonSets, &v.jobs, &v.nodeClaims,
+		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.nodeClaims,
+		&v.deployments, &v.replicaSets, &v.statefulSets, &v.daemonSets, &v.jobs,
 	} {
 		errs = append(errs, objects.List(ctx, list))
 	}
@@ -98,75 +99,11 @@ func (v *view) readyNodes() int {
 	return ready
 }
 
-// waiter is a pod that is not running, or a workload that lacks count of its pods.
-type waiter struct {
-	uid   types.UID
-	name  string
-	count int
-	pod   *corev1.Pod
-}
-
-type podCensus struct {
-	running  int
-	waiting  []waiter
-	requests corev1.ResourceList
-}
-
-func (v *view) census() podCensus {
-	live := v.liveNodes()
-	census := podCensus{waiting: v.shortWorkloads(), requests: corev1.ResourceList{}}
-	for i := range v.pods.Items {
-		pod := &v.pods.Items[i]
-		onDeadNode := pod.Spec.NodeName != "" && live[pod.Spec.NodeName] == nil
-		owner := metav1.GetControllerOfNoCopy(pod)
-		switch {
-		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
-			continue
-		case onDeadNode && owner != nil && owner.Kind == "DaemonSet":
-			// It has no purpose without its node, and lingers for a minute after that is removed.
-			continue
-		case pod.Status.Phase == corev1.PodRunning && !onDeadNode:
-			census.running++
-		default:
-			census.waiting = append(census.waiting, waiter{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
-		}
-		resources.MergeInto(census.requests, resources.Ceiling(pod).Requests)
-	}
-	return census
-}
-
-// shortWorkloads finds the pods that do not even exist, so that a refused pod is not taken for success.
-func (v *view) shortWorkloads() []waiter {
-	var short []waiter
-	add := func(kind string, meta metav1.ObjectMeta, missing int32) {
-		if missing > 0 && meta.DeletionTimestamp == nil {
-			short = append(short, waiter{uid: meta.UID, name: kind + " " + meta.Namespace + "/" + meta.Name, count: int(missing)})
-		}
-	}
-	for _, set := range v.replicaSets.Items {
-		add("ReplicaSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1)-set.Status.Replicas)
-	}
-	for _, set := range v.statefulSets.Items {
-		add("StatefulSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1)-set.Status.Replicas)
-	}
-	for _, set := range v.daemonSets.Items {
-		add("DaemonSet", set.ObjectMeta, set.Status.DesiredNumberScheduled-set.Status.CurrentNumberScheduled)
-	}
-	for _, job := range v.jobs.Items {
-		// A suspended or finished Job has a condition that is true.
-		if !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Status == corev1.ConditionTrue }) {
-			parallelism := ptr.Deref(job.Spec.Parallelism, 1)
-			add("Job", job.ObjectMeta, min(parallelism, ptr.Deref(job.Spec.Completions, parallelism))-job.Status.Active)
-		}
-	}
-	return short
-}
-
 func (v *view) figures(census podCensus) report.Figures {
 	gib := func(size rack.Bytes) float64 { return float64(size) / float64(rack.GiB) }
 	quota, used, others := v.rack.Quota, v.rack.Used, v.rack.OtherUsage
 	figures := report.Figures{
-		PodsRunning: census.running, Nodes: len(v.rack.Instances), NodesReady: v.readyNodes(),
+		PodsRunning: census.running, Nodes: len(v.rack.Instances), NodesReady: v.readyNodes(), NodesOutdated: v.outdatedNodes(),
 		CPUs: report.Usage{
 			Quota: float64(quota.CPUs), Others: float64(others.CPUs), Used: float64(used.CPUs - others.CPUs),
 			Requested: float64(census.requests.Cpu().MilliValue()) / 1000,
@@ -180,12 +117,23 @@ func (v *view) figures(census podCensus) report.Figures {
 	for _, w := range census.waiting {
 		figures.PodsWaiting += w.count
 	}
+	return figures
+}
+
+// outdatedNodes also asks the rack, since Karpenter marks nothing as drifted while a new image is unusable.
+func (v *view) outdatedNodes() int {
+	images := map[string]string{}
+	for _, instance := range v.rack.Instances {
+		images["oxide://"+instance.ID] = instance.Image.ID
+	}
+	outdated := 0
 	for _, claim := range v.nodeClaims.Items {
-		if isDrifted(claim) {
-			figures.NodesOutdated++
+		image, wanted := images[claim.Status.ProviderID], v.wantedImages[claim.Spec.NodeClassRef.Name]
+		if isDrifted(claim) || (image != "" && wanted != "" && image != wanted) {
+			outdated++
 		}
 	}
-	return figures
+	return outdated
 }
 
 // isDrifted reads the conditions itself, because the claim's own accessor writes to it.
@@ -198,9 +146,10 @@ func isDrifted(claim karpv1.NodeClaim) bool {
 	return false
 }
 
-// nodesInFlux reports whether Karpenter has begun to take a node away.
-func (v *view) nodesInFlux() bool {
-	return slices.ContainsFunc(v.nodes.Items, func(node corev1.Node) bool {
+// inFlux reports whether a Deployment's change is yet to be acted on, or Karpenter has begun to take a node away.
+func (v *view) inFlux() bool {
+	unseen := func(d appsv1.Deployment) bool { return d.Status.ObservedGeneration < d.Generation }
+	return slices.ContainsFunc(v.deployments.Items, unseen) || slices.ContainsFunc(v.nodes.Items, func(node corev1.Node) bool {
 		return node.DeletionTimestamp != nil ||
 			slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == karpv1.DisruptedTaintKey })
 	})

@@ -1,0 +1,57 @@
+package report
+
+import (
+	"io"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func render(t *testing.T, write func(io.Writer) error) string {
+	t.Helper()
+	var text strings.Builder
+	if err := write(&text); err != nil {
+		t.Fatal(err)
+	}
+	return text.String()
+}
+
+func TestPageKeepsUsersTextAsTextAndLoadsNothing(t *testing.T) {
+	const text = `"><script src="//example.com/x.js"></script>`
+	r := &Report{
+		Name: text, Description: text, Duration: 10, Steps: []Step{{1, text}}, Assumptions: []string{text},
+		Checks: []Check{{text, text, text, false}}, Pending: []Pending{{text, []string{text}}}, Samples: []Sample{{}, {At: 10}},
+		Addresses: []Address{{Service: text, Spans: []Span{{0, 10, text}}}}, Warnings: []Warning{{text, 1, text, text}},
+		Skipped: []Skipped{{text, text, []string{text}}},
+	}
+	if found := regexp.MustCompile(`<script|<link|<img|src="|href=|url\(|ZgotmplZ`).FindString(render(t, r.WriteHTML)); found != "" {
+		t.Errorf("the page has %q", found)
+	}
+}
+
+func TestEmptyReportIsWellFormed(t *testing.T) {
+	r := &Report{}
+	for _, write := range []func(io.Writer) error{r.WriteHTML, r.WriteJSON, r.WriteSummary} {
+		if found := regexp.MustCompile(`NaN|Inf|null|<no value>`).FindString(render(t, write)); found != "" {
+			t.Errorf("the output has %q", found)
+		}
+	}
+}
+
+func TestSummaryGroupsPendingPodsByReason(t *testing.T) {
+	r := &Report{Name: "burst", Duration: 61.5, Pending: []Pending{{"a", []string{"full"}}, {"b", []string{"taint"}}, {"c", []string{"full"}}}}
+	got := render(t, r.WriteSummary)
+	for _, want := range []string{"  a, c\n    - full\n  b\n    - taint\n", "FAIL: burst (1m1.5s)\n"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("the summary lacks %q:\n%s", want, got)
+		}
+	}
+}
+
+func TestScaleShowsALimitOnlyWhenItIsNear(t *testing.T) {
+	for limit, want := range map[float64]float64{96: 100, 1024: 50} {
+		if _, top := scaleFor([]series{{values: []float64{0, 42}}, {Style: "limit", values: []float64{limit}}}); top != want {
+			t.Errorf("with a limit of %v the top is %v, want %v", limit, top, want)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// scenarioReport is the part of --json that scripts are most likely to read.
+type scenarioReport struct {
+	Passed bool
+	Final  struct{ PodsRunning, PodsWaiting, Nodes int }
+	// Pending says why each pod is.
+	Pending []struct {
+		Pod     string
+		Reasons []string
+	} `json:"pendingPods"`
+}
+
+func runScenario(t *testing.T, path string, wantExit int) (report scenarioReport, page string) {
+	t.Helper()
+	jsonPath, htmlPath := filepath.Join(t.TempDir(), "report.json"), filepath.Join(t.TempDir(), "report.html")
+	cmd := exec.CommandContext(t.Context(), simulatorProgram(t), "run", path, "--json", jsonPath, "--html", htmlPath)
+	output, err := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != wantExit {
+		t.Fatalf("it ended with %v, want exit status %d:\n%s", err, wantExit, output)
+	}
+	figures, err := os.ReadFile(jsonPath)
+	if err == nil {
+		err = json.Unmarshal(figures, &report)
+	}
+	html, htmlErr := os.ReadFile(htmlPath)
+	if err != nil || htmlErr != nil {
+		t.Fatalf("reading the reports: %v, %v\n%s", err, htmlErr, output)
+	}
+	return report, string(html)
+}
+
+func TestBurstScenarioPasses(t *testing.T) {
+	t.Parallel()
+	report, page := runScenario(t, "../../kwok/examples/burst.yaml", 0)
+	const web, database = 60, 2
+	// The DaemonSet adds a pod to each node, and the database's pods run only if their claims were bound.
+	if final := report.Final; !report.Passed || final.PodsWaiting != 0 || final.PodsRunning != web+database+final.Nodes {
+		t.Errorf("report = %+v", report)
+	}
+	if !strings.Contains(page, "<svg") {
+		t.Error("the page has no plot")
+	}
+}
+
+func TestScenarioThatDoesNotFitFailsAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	report, _ := runScenario(t, "testdata/scenario/no-fit.yaml", 1)
+	for workload, want := range map[string]string{
+		"default/web-":             "The quota has 2 of 2 vCPUs left",
+		"ReplicaSet default/batch": "no PriorityClass with name missing",
+	} {
+		found := false
+		for _, pending := range report.Pending {
+			found = found || strings.HasPrefix(pending.Pod, workload) && strings.Contains(strings.Join(pending.Reasons, " "), want)
+		}
+		if !found {
+			t.Errorf("%s is not pending because of %q: %+v", workload, want, report.Pending)
+		}
+	}
+}
