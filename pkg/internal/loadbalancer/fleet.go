@@ -100,10 +100,9 @@ func (r *Reconciler) memberOf(node *corev1.Node, id string, around surroundings)
 	claim, tenants := around.claims[node.Spec.ProviderID], around.tenants[node.Name]
 	_, isKarpenters := ownership.Ours(instance.Description, r.ClusterID, ownership.NodeClaim)
 	m := &member{
-		instanceID: id, state: instance.State, host: around.hosts[id],
+		instanceID: id, state: instance.State, host: around.hosts[id], heartbeat: r.watches.Heartbeat(node.Name),
 		repairable: isKarpenters && !claim.Protected && !tenants.Protected && !observe.IsProtected(node.Annotations),
 	}
-	m.heartbeat, _ = r.watches.Heartbeat(node.Name)
 	ephemeral := 0
 	for _, address := range node.Status.Addresses {
 		switch ip, err := netip.ParseAddr(address.Address); {
@@ -139,10 +138,6 @@ func (r *Reconciler) healthOf(m *member, node *corev1.Node) placement.Health {
 		if condition.Type == corev1.NodeReady {
 			ready = condition.Status
 		}
-	}
-	// Only this tells a new process that a Lease, which it sees for the first time, is old.
-	if ready == corev1.ConditionUnknown && m.heartbeat.Sent.Before(m.heartbeat.Heard) {
-		m.heartbeat.Heard = m.heartbeat.Sent
 	}
 	switch {
 	case !isUp(m.state), ready == corev1.ConditionFalse, ready == corev1.ConditionUnknown && m.heartbeat.Lease == 0:

@@ -62,7 +62,11 @@ func judgeSilence(members []*member, now, suspectedAt time.Time) silence {
 // isSilent reports whether a kubelet has been silent for longer than limit, or the default if that is zero.
 // As the first to fall silent in an outage looks no different, others must have been heard since it was due.
 func (s silence) isSilent(heartbeat observe.Heartbeat, limit time.Duration) bool {
+	// A node whose clock is behind looks silent until we have seen it renew.
+	if heartbeat.Lease == 0 || s.now.Sub(heartbeat.WatchedSince) <= percentOf(heartbeat, latePercent) {
+		return false
+	}
 	limit = max(cmp.Or(limit, percentOf(heartbeat, silentPercent)), percentOf(heartbeat, latePercent))
 	due := heartbeat.Heard.Add(percentOf(heartbeat, renewalPercent))
-	return heartbeat.Lease > 0 && s.now.Sub(heartbeat.Heard) > limit && s.now.Sub(s.suspectedAt) > limit && s.halfHeardAt.After(due)
+	return s.now.Sub(heartbeat.Heard) > limit && s.now.Sub(s.suspectedAt) > limit && s.halfHeardAt.After(due)
 }

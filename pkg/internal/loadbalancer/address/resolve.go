@@ -131,7 +131,7 @@ func isNamed(request spec.Request, ip oxide.FloatingIP) bool {
 func (r *resolver) giveNamed(c int) {
 	for _, request := range r.claimants[c].Requests {
 		for _, ip := range r.ips {
-			if (isNamed(request, ip) || request.IP == ip.IP) && r.unlendable(c, ip) == nil {
+			if (isNamed(request, ip) || request.IP == ip.IP) && ip.InstanceID != "" && r.unlendable(c, ip) == nil {
 				r.give(c, Address{FloatingIP: ip, Borrowed: true})
 			}
 		}

@@ -162,12 +162,16 @@ func sameRules(a, b []oxide.FirewallRule) bool {
 	return reflect.DeepEqual(canonical(a), canonical(b))
 }
 
-// canonical sorts what the rack may reorder.
+// canonical undoes what the rack may do to a rule of ours: reorder its lists, and give a protocol a null value.
 func canonical(rules []oxide.FirewallRule) []oxide.FirewallRule {
 	sorted := slices.SortedFunc(slices.Values(rules), func(a, b oxide.FirewallRule) int { return cmp.Compare(a.Name, b.Name) })
 	for i, rule := range sorted {
 		sorted[i].Targets = slices.SortedFunc(slices.Values(rule.Targets), compareEndpoints)
 		sorted[i].Filters.Hosts = slices.SortedFunc(slices.Values(rule.Filters.Hosts), compareEndpoints)
+		sorted[i].Filters.Protocols = nil
+		for _, protocol := range rule.Filters.Protocols {
+			sorted[i].Filters.Protocols = append(sorted[i].Filters.Protocols, oxide.FirewallProtocol{Type: protocol.Type})
+		}
 		sorted[i].Filters.Ports = slices.Sorted(slices.Values(rule.Filters.Ports))
 	}
 	return sorted

@@ -12,9 +12,10 @@ import (
 // Heartbeat is the last sign of life of a kubelet.
 type Heartbeat struct {
 	// Heard is when we saw it, by our own clock, as the node's may be wrong.
+	// Only for a Lease's first heartbeat is there nothing but the node's word.
 	Heard time.Time
-	// Sent is when the node says that it sent it.
-	Sent time.Time
+	// WatchedSince is when we first saw the Lease.
+	WatchedSince time.Time
 	// Lease is the duration of the node's Lease. A kubelet renews it four times as often.
 	Lease time.Duration
 }
@@ -22,6 +23,7 @@ type Heartbeat struct {
 type leaseDigest struct {
 	metav1.ObjectMeta
 	Heartbeat
+	renewed time.Time
 }
 
 func (w *Watches) leaseDigester(clk clock.PassiveClock) func(*coordinationv1.Lease) *leaseDigest {
@@ -30,21 +32,30 @@ func (w *Watches) leaseDigester(clk clock.PassiveClock) func(*coordinationv1.Lea
 		if lease.Spec.RenewTime == nil || lease.Spec.LeaseDurationSeconds == nil {
 			return digest
 		}
-		digest.Heartbeat = Heartbeat{clk.Now(), lease.Spec.RenewTime.Time, time.Duration(*lease.Spec.LeaseDurationSeconds) * time.Second}
+		now := clk.Now()
+		digest.renewed = lease.Spec.RenewTime.Time
+		digest.Heartbeat = Heartbeat{Heard: now, WatchedSince: now, Lease: time.Duration(*lease.Spec.LeaseDurationSeconds) * time.Second}
+		switch last := w.lease(lease.Name); {
+		case last.Lease == 0 && digest.renewed.Before(now):
+			digest.Heard = digest.renewed
+		case last.Lease == 0:
 		// A watch that starts over shows old Leases again.
-		if last, found := w.Heartbeat(lease.Name); found && last.Sent.Equal(digest.Sent) {
-			digest.Heard = last.Heard
+		case last.renewed.Equal(digest.renewed):
+			digest.Heard, digest.WatchedSince = last.Heard, last.WatchedSince
+		default:
+			digest.WatchedSince = last.WatchedSince
 		}
 		return digest
 	}
 }
 
-// Heartbeat returns a node's last heartbeat, if it has a Lease.
-func (w *Watches) Heartbeat(node string) (Heartbeat, bool) {
+func (w *Watches) lease(node string) *leaseDigest {
 	item, found, err := w.leases.GetStore().GetByKey(corev1.NamespaceNodeLease + "/" + node)
 	if err != nil || !found {
-		return Heartbeat{}, false
+		return &leaseDigest{}
 	}
-	heartbeat := item.(*leaseDigest).Heartbeat
-	return heartbeat, heartbeat.Lease > 0
+	return item.(*leaseDigest)
 }
+
+// Heartbeat returns a node's last heartbeat, or the zero value if it has no Lease.
+func (w *Watches) Heartbeat(node string) Heartbeat { return w.lease(node).Heartbeat }
