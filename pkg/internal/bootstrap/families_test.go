@@ -3,6 +3,7 @@ package bootstrap
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,6 +25,7 @@ func TestAgentTokenPinsTheServersCA(t *testing.T) {
 	}{
 		{ca, testToken, fmt.Sprintf("K10%x::%s", sha256.Sum256(ca), testToken)},
 		{chain, testToken, fmt.Sprintf("K10%x::%s", sha256.Sum256(certificates[1].Raw), testToken)},
+		{slices.Concat(ca, chain), testToken, fmt.Sprintf("K10%x::%s", sha256.Sum256(slices.Concat(ca, chain)), testToken)},
 		{ca, "password", fmt.Sprintf("K10%x::node:password", sha256.Sum256(ca))},
 		{ca, "K10abc::server:password", "K10abc::server:password"},
 	} {
@@ -55,6 +57,7 @@ func TestTalosRefusesWhatCannotWork(t *testing.T) {
 		{replace("type: worker", "type: *hunter2"), ReasonInvalidUserData, "not valid YAML"},
 		{replace("version: v1alpha1", "hunter2: 1"), ReasonInvalidUserData, "no document with version"},
 		{replace("endpoint:", "other:"), ReasonInvalidUserData, "no cluster.controlPlane.endpoint"},
+		{replace("rack=a", "[rack=a]"), ReasonInvalidUserData, "one comma-separated string"},
 		{replace("  env:", "  network: {hostname: a}\n  env:"), ReasonInvalidUserData, "host name"},
 		{replace("KmsgLogConfig\nname: remote", "VolumeConfig\nname: EPHEMERAL"), ReasonInvalidSettings, "volume EPHEMERAL"},
 		{func(j *join) { j.userData = []byte(userScript) }, ReasonInvalidSettings, "no cloud-init"},

@@ -1,9 +1,10 @@
 package bootstrap
 
 import (
-	"bytes"
 	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/util/cert"
@@ -55,13 +56,28 @@ func secureToken(ca []byte, token string) string {
 		token = "node:" + token
 	}
 	hashed := ca
-	if chain, _ := cert.ParseCertsPEM(ca); len(chain) > 1 {
-		for _, certificate := range chain {
-			if len(certificate.AuthorityKeyId) == 0 || bytes.Equal(certificate.AuthorityKeyId, certificate.SubjectKeyId) {
-				hashed = certificate.Raw
-				break
-			}
-		}
+	if root := rootOf(ca); root != nil {
+		hashed = root.Raw
 	}
 	return fmt.Sprintf("K10%x::%s", sha256.Sum256(hashed), token)
+}
+
+// rootOf follows a bundle's first certificate up to its root. It returns nil if the rest of the bundle has none.
+func rootOf(bundle []byte) *x509.Certificate {
+	certificates, err := cert.ParseCertsPEM(bundle)
+	if err != nil {
+		return nil
+	}
+	current, rest := certificates[0], certificates[1:]
+	for {
+		i := slices.IndexFunc(rest, func(issuer *x509.Certificate) bool { return current.CheckSignatureFrom(issuer) == nil })
+		if i < 0 {
+			return nil
+		}
+		current = rest[i]
+		if current.CheckSignatureFrom(current) == nil {
+			return current
+		}
+		rest = slices.Delete(rest, i, i+1)
+	}
 }

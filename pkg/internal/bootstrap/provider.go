@@ -130,5 +130,8 @@ func (p *Provider) secretValue(ctx context.Context, ref *v1alpha1.SecretKeyRef) 
 	if !found {
 		return nil, invalid(ReasonSecretNotFound, "the Secret %s/%s has no key %s", p.Namespace, ref.Name, ref.Key)
 	}
+	if len(value) == 0 {
+		return nil, invalid(ReasonInvalidSettings, "the key %s of the Secret %s/%s is empty", ref.Key, p.Namespace, ref.Name)
+	}
 	return value, nil
 }

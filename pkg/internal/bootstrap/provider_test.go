@@ -175,6 +175,7 @@ func TestValidateNamesWhatToMend(t *testing.T) {
 	secret := &corev1.Secret{ObjectMeta: meta("karpenter", "data"), Data: map[string][]byte{
 		"broken": []byte("hunter2"),
 		"tight":  []byte("#!/bin/sh\n" + strings.Repeat("#", 28<<10)),
+		"empty":  {},
 		"huge":   make([]byte, 1<<20),
 	}}
 	ref := func(name, key string) *v1alpha1.SecretKeyRef { return &v1alpha1.SecretKeyRef{Name: name, Key: key} }
@@ -185,6 +186,7 @@ func TestValidateNamesWhatToMend(t *testing.T) {
 	}{
 		{func(s *spec) { s.UserDataSecretRef = ref("none", "a") }, ReasonSecretNotFound, "create it in the namespace karpenter"},
 		{func(s *spec) { s.UserDataSecretRef = ref("data", "a") }, ReasonSecretNotFound, "has no key a"},
+		{func(s *spec) { s.UserDataSecretRef = ref("data", "empty") }, ReasonInvalidSettings, "is empty"},
 		{func(s *spec) { s.UserDataSecretRef = ref("data", "broken") }, ReasonInvalidUserData, "must start with"},
 		{func(s *spec) { s.UserDataSecretRef = ref("data", "tight") }, ReasonUserDataTooLarge, "allows 32768"},
 		{func(s *spec) { s.UserDataSecretRef = ref("data", "huge") }, ReasonUserDataTooLarge, "need 1048576"},

@@ -111,6 +111,8 @@ func talosWorker(documents []*yaml.Node, j join) (*yaml.Node, error) {
 	case lookup(config, "machine", "network", "hostname").Value != "" ||
 		slices.ContainsFunc(documents, func(d *yaml.Node) bool { return lookup(d, "hostname").Value != "" }):
 		problem = "sets a host name, which every node would then share"
+	case len(lookup(config, "machine", "kubelet", "extraArgs", "node-labels").Content) > 0:
+		problem = "must give the kubelet's node-labels as one comma-separated string"
 	default:
 		return config, nil
 	}

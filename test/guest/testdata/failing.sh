@@ -1,0 +1,3 @@
+#!/bin/sh
+echo "the script is about to fail"
+exit 3
