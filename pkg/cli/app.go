@@ -23,9 +23,9 @@ import (
 const (
 	kubeTimeout = 30 * time.Second
 	// glanceTimeout is for a cluster that a command can do without, and that may be gone.
-	glanceTimeout = 5 * time.Second
-	kubeQPS       = 100
-	rackQPS       = 50
+	glanceTimeout  = 5 * time.Second
+	kubeQPS        = 100
+	defaultRackQPS = 50
 )
 
 // app is what the commands share.
@@ -34,6 +34,7 @@ type app struct {
 	version     string
 	clock       clock.Clock
 	rackOptions []oxide.Option
+	rackQPS     float64
 	// dialKube returns a client whose requests time out as given, unless --request-timeout says otherwise.
 	dialKube func(timeout time.Duration) (client.Client, error)
 
@@ -44,7 +45,7 @@ type app struct {
 
 func newApp(version string, streams genericiooptions.IOStreams) *app {
 	a := &app{
-		IOStreams: streams, version: version, clock: clock.RealClock{},
+		IOStreams: streams, version: version, clock: clock.RealClock{}, rackQPS: defaultRackQPS,
 		rackOptions: []oxide.Option{oxide.WithUserAgent("kubectl-oxide/" + version)},
 		kubeFlags:   genericclioptions.NewConfigFlags(false),
 	}
@@ -79,7 +80,7 @@ func (a *app) kube() (client.Client, error) { return a.dialKube(kubeTimeout) }
 // login finds the credentials. The project that the controllers use stands in for one that the user did not name.
 func (a *app) login(ctx context.Context) (login.Login, error) {
 	user, err := a.loginFlags.Resolve()
-	user.QPS, user.Burst = rackQPS, 2*rackQPS
+	user.QPS, user.Burst = a.rackQPS, 2*int(a.rackQPS)
 	if err == nil && user.Project == "" {
 		user.Project = a.glance(ctx).Project()
 	}

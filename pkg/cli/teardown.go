@@ -43,6 +43,9 @@ that lacks the cluster's mark, such as its control plane. You can interrupt it a
 			if command.Flags().Changed("cluster-id") && strings.TrimSpace(o.ClusterID) == "" {
 				return errors.New("--cluster-id is empty")
 			}
+			if command.Flags().Changed("namespace") {
+				return errors.New("teardown covers the whole cluster, so it takes no --namespace")
+			}
 			if o.Timeout < 0 {
 				return errors.New("--timeout must not be negative")
 			}

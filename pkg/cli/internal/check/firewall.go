@@ -1,8 +1,10 @@
 package check
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -99,14 +101,15 @@ func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.
 	}
 	holder := firewall.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
 	for _, warning := range firewall.Advise(f.holdings.Rules[subnet.VPC], opening, holder, nodePorts) {
-		const edit = "Edit the VPC's firewall rules in the web console"
 		switch warning.Reason {
 		case firewall.ReasonClosed:
-			found.add(Failure, edit+", so that they let the Service's ports in.", "Service %s gets no traffic. %s", name, warning.Message)
+			problem, remedy, _ := strings.Cut(warning.Message, ". ")
+			found.add(Failure, cmp.Or(remedy, "Remove or narrow the rule that denies them, and see the Service's Events."), "Service %s gets no traffic. %s", name, problem)
 		case firewall.ReasonExposed:
-			found.add(Warning, edit+", so that only your own networks reach the nodes.", "%s", warning.Message)
+			problem, _, _ := strings.Cut(warning.Message, ": ")
+			found.add(Warning, "Limit the rule's hosts to your own networks, or remove it.", "%s", problem)
 		default:
-			found.add(Warning, edit+", so that the rule covers only those ranges.", "Service %s: %s", name, warning.Message)
+			found.add(Warning, "Limit the rule's hosts to those ranges, or remove it.", "Service %s: %s", name, warning.Message)
 		}
 	}
 }

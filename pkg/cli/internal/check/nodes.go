@@ -81,10 +81,10 @@ func (f *facts) builtIns() []Finding {
 }
 
 func (f *facts) proxy() []Finding {
-	const verify = "Make sure that it serves the private IP in a LoadBalancer Service's status, by connecting to the floating IP from outside."
+	const verify = "Connect to a LoadBalancer Service from outside: the proxy must serve the private IP in the Service's status."
 	switch proxy := f.Proxy(); {
 	case proxy.Name == "":
-		return one("service-proxy", Warning, "If the cluster has another service proxy: "+strings.ToLower(verify[:1])+verify[1:], "found no kube-proxy")
+		return one("service-proxy", Warning, verify, "found no kube-proxy, the only service proxy that has been tried with floating IPs")
 	case proxy.Name != cluster.KubeProxy:
 		return one("service-proxy", Warning, verify, "%s replaces kube-proxy, and has not been tried with floating IPs", proxy.Name)
 	case proxy.Mode == "ipvs":

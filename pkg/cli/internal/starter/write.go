@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -11,24 +12,28 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 )
 
+// withoutEmptyParts goes through JSON, because the usual converter garbles Karpenter's durations.
+func withoutEmptyParts(object runtime.Object) (item unstructured.Unstructured, err error) {
+	text, err := json.Marshal(object)
+	if err == nil {
+		err = item.UnmarshalJSON(text)
+	}
+	unstructured.RemoveNestedField(item.Object, "status")
+	unstructured.RemoveNestedField(item.Object, "spec", "template", "metadata")
+	return item, err
+}
+
 // Write prints the manifests as kubectl apply takes them: YAML documents under their notes, or a JSON List.
 func (m Manifests) Write(w io.Writer, format output.Format) error {
 	list := unstructured.UnstructuredList{}
 	list.SetAPIVersion("v1")
 	list.SetKind("List")
 	for _, object := range []runtime.Object{&m.NodeClass, &m.NodePool} {
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+		item, err := withoutEmptyParts(object)
 		if err != nil {
 			return err
 		}
-		// These would be written though empty.
-		unstructured.RemoveNestedField(fields, "status")
-		for _, path := range [][]string{{"spec", "template", "metadata"}, {"spec", "kubelet"}, {"spec", "network"}, {"spec", "sledSpread"}} {
-			if value, _, _ := unstructured.NestedMap(fields, path...); len(value) == 0 {
-				unstructured.RemoveNestedField(fields, path...)
-			}
-		}
-		list.Items = append(list.Items, unstructured.Unstructured{Object: fields})
+		list.Items = append(list.Items, item)
 	}
 	if format == output.JSON {
 		return format.Encode(w, &list)

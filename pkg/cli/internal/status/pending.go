@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -115,6 +116,9 @@ func (f Facts) karpenterOnPods() map[types.UID]*corev1.Event {
 	return latest
 }
 
+// tooBig finds the requirements that Karpenter recites though they are not the cause.
+var tooBig = regexp.MustCompile(`(no instance type has enough resources), requirements=[^{]*resources=`)
+
 func (f Facts) podReason(pod *corev1.Pod, event *corev1.Event) string {
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
@@ -124,7 +128,7 @@ func (f Facts) podReason(pod *corev1.Pod, event *corev1.Event) string {
 	case event != nil && event.Reason == events.Nominated:
 		return "a node is on its way"
 	case event != nil:
-		return strings.TrimPrefix(event.Message, "Failed to schedule pod, ") + f.quotaHint(pod)
+		return tooBig.ReplaceAllString(strings.TrimPrefix(event.Message, "Failed to schedule pod, "), "$1 for ") + f.quotaHint(pod)
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Message != "" {

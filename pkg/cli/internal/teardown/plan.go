@@ -65,8 +65,16 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	for _, item := range kept {
 		plan.Stay = append(plan.Stay, item.because("kept by "+string(spec.KeepFloatingIP)))
 	}
-	plan.Stay = append(plan.Stay, now.borrowed()...)
+	for _, item := range now.borrowed() {
+		if !plan.spares(item) {
+			plan.Stay = append(plan.Stay, item)
+		}
+	}
 	return plan, nil
+}
+
+func (p Plan) spares(item Item) bool {
+	return slices.ContainsFunc(p.Stay, func(stays Item) bool { return stays.key() == item.key() })
 }
 
 // CheckIdle refuses a plan for a cluster that is said to be gone but shows signs of life.
@@ -127,8 +135,8 @@ func objectItem(kind Kind, object client.Object) Item {
 func (v view) asksToKeep(mark ownership.Mark) bool {
 	for i := range v.Services {
 		if v.Services[i].UID == mark.UID {
-			parsed, err := spec.Parse(&v.Services[i])
-			return err == nil && parsed.Keep
+			wanted, _ := spec.Parse(&v.Services[i]) // A mistake in another setting does not undo this one.
+			return wanted.Keep
 		}
 	}
 	return false

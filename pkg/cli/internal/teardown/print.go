@@ -42,18 +42,15 @@ func (r Result) Print(page *output.Page) {
 		page.Linef("This was a dry run: nothing was deleted.")
 		return
 	case Done:
-		but := ""
-		if len(r.Stay) > 0 {
-			but = ", but for " + Summary(r.Stay) + " to stay"
-		}
-		page.Linef("%s Cluster %s holds nothing in project %s%s.", page.Styled(output.Green, "Done."), r.ClusterID, r.Project, but)
+		page.Linef("%s Nothing of cluster %s is left to delete in project %s.", page.Styled(output.Green, "Done."), r.ClusterID, r.Project)
 		return
 	case TimedOut:
 		page.Heading("Timed out. Still there:")
 	case Blocked:
 		page.Heading("Blocked. Still there:")
 	case Interrupted:
-		page.Heading("Interrupted. Still there:")
+		page.Linef("Stopped waiting for %s. What was deleted goes on being removed; run the same command again to finish.", Summary(r.Remaining))
+		return
 	}
 	printItems(page, r.Remaining, func(item Item) []string { return []string{item.Reason} })
 	if r.LastError != "" {

@@ -69,6 +69,10 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 		confirmed[item.key()] = true
 	}
 	result := Result{Plan: plan, Remaining: plan.Delete}
+	if len(plan.Delete) == 0 {
+		result.Outcome = Done
+		return result, nil
+	}
 	for began := t.Clock.Now(); ; {
 		state, err := t.advance(ctx, plan, confirmed)
 		if oxide.IsNoAccess(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
@@ -78,7 +82,7 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 			result.LastError = err.Error()
 		}
 		if state != nil {
-			result.Remaining = state.remaining
+			result.Remaining = append([]Item{}, state.remaining...)
 			t.Progress(t.Clock.Since(began), state.remaining)
 		}
 		if result.Outcome = t.outcome(ctx, state, began); result.Outcome == TimedOut {
@@ -119,9 +123,7 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 	}
 	objects := now.objects()
 	resources, _ := resourcesOf(now.holdings, t.ClusterID)
-	resources = slices.DeleteFunc(resources, func(item Item) bool {
-		return slices.ContainsFunc(plan.Stay, func(stays Item) bool { return stays.key() == item.key() })
-	})
+	resources = slices.DeleteFunc(resources, plan.spares)
 	state := &round{remaining: append(slices.Clone(objects), resources...)}
 	for i, item := range state.remaining {
 		if !confirmed[item.key()] && t.needsConfirming(item.Kind) {
