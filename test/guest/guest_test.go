@@ -66,7 +66,7 @@ func TestRealNodeDoesNotJoinAfterAFailedScript(t *testing.T) {
 	l := startLab(t)
 	v := l.boot(l.launch("testdata/failing.sh"))
 	l.await("the guest gives up", func() bool { return strings.Contains(v.console(), "karpenter: not joining") })
-	v.wantOnConsole("the script is about to fail")
+	v.wantOnConsole("the script is about to fail", "Runparts: 1 failures")
 	var nodes corev1.NodeList
 	l.must(l.Client.List(t.Context(), &nodes))
 	if len(nodes.Items) > 0 {

@@ -131,7 +131,7 @@ func checkPart(p part) (part, error) {
 	case p.contentType == typeCloudConfig:
 		return p, checkCloudConfig(p.body)
 	case strings.HasPrefix(p.contentType, typeScript+"-per-") && sniffed != typeScript:
-		return p, errors.New("a script must start with #!")
+		return p, errors.New("a script must start with a #! line")
 	case !knownType(p.contentType):
 		return p, errors.New("cloud-init does not know its content type")
 	}

@@ -3,6 +3,7 @@ package bootstrap
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"io"
 	"mime"
 	"mime/multipart"
@@ -38,7 +39,7 @@ func renderParts(t *testing.T, userData string) []readPartResult {
 	var parts []readPartResult
 	for reader := multipart.NewReader(message.Body, parameters["boundary"]); ; {
 		p, err := reader.NextPart()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return parts
 		}
 		check(t, err)
