@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -50,7 +51,7 @@ func findReady(nodes []corev1.Node) readyNodes {
 	ready := readyNodes{}
 	for i := range nodes {
 		node := &nodes[i]
-		if !isReady(node) {
+		if !conditions.IsReady(node) {
 			continue
 		}
 		if id, err := ownership.InstanceID(node.Spec.ProviderID); err == nil {
@@ -64,12 +65,3 @@ func findReady(nodes []corev1.Node) readyNodes {
 }
 
 func (r readyNodes) backedBy(instance oxide.Instance) bool { return r[instance.ID] || r[instance.Name] }
-
-func isReady(node *corev1.Node) bool {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
-}

@@ -20,6 +20,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -119,7 +120,8 @@ func (c *Controller) examine(ctx context.Context, claim *karpv1.NodeClaim) (m ma
 	if skip := parseErr != nil || isTerminating(claim); skip {
 		return machine{}, false, nil
 	}
-	m = machine{claim: claim, instanceID: id, joined: isTrue(claim, karpv1.ConditionTypeRegistered), since: c.Clock.Now()}
+	joinedAt, joined := conditions.TrueSince(claim, karpv1.ConditionTypeRegistered)
+	m = machine{claim: claim, instanceID: id, joined: joined, since: c.Clock.Now()}
 	instance, err := c.Inventory.Instances.Get(ctx, id, snapshotAge)
 	switch {
 	case oxide.IsGone(err):
@@ -129,6 +131,10 @@ func (c *Controller) examine(ctx context.Context, claim *karpv1.NodeClaim) (m ma
 		return machine{}, false, fmt.Errorf("reading the instance of NodeClaim %s: %w", claim.Name, err)
 	}
 	m.state = instance.State
+	// A node can join before the snapshot has seen its start end. Conditions are timed to the second.
+	if m.state == oxide.Starting && instance.StateChanged.Before(joinedAt.Add(time.Second)) {
+		m.state = oxide.Running
+	}
 	if since, known := c.downSince[claim.UID]; known {
 		m.since = since
 	} else if instance.StateChanged.Before(m.since) {
@@ -143,17 +149,7 @@ func isTerminating(claim *karpv1.NodeClaim) bool {
 	if claim.DeletionTimestamp.IsZero() {
 		return false
 	}
-	return !isTrue(claim, karpv1.ConditionTypeRegistered) ||
-		isTrue(claim, karpv1.ConditionTypeInstanceTerminating) ||
-		isTrue(claim, karpv1.ConditionTypeVolumesDetached)
-}
-
-// isTrue does not use StatusConditions, which writes to the claim: ours is the cache's own copy.
-func isTrue(claim *karpv1.NodeClaim, conditionType string) bool {
-	for _, condition := range claim.Status.Conditions {
-		if condition.Type == conditionType {
-			return condition.IsTrue()
-		}
-	}
-	return false
+	return !conditions.IsTrue(claim, karpv1.ConditionTypeRegistered) ||
+		conditions.IsTrue(claim, karpv1.ConditionTypeInstanceTerminating) ||
+		conditions.IsTrue(claim, karpv1.ConditionTypeVolumesDetached)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -46,7 +47,7 @@ func (f *fixture) launch(name, cluster string, joined bool) string {
 	claim.Status.ProviderID = ownership.ProviderID(id)
 	if joined {
 		claim.Status.NodeName = name
-		claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+		claim.StatusConditions(status.WithClock(f.Clock)).SetTrue(karpv1.ConditionTypeRegistered)
 		oxidetest.Must(f.t, f.kube.Create(f.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 	}
 	oxidetest.Must(f.t, f.kube.Create(f.t.Context(), claim))
@@ -184,6 +185,27 @@ func TestPastAFifthOfAPoolNothingIsReplaced(t *testing.T) {
 	oxidetest.Must(t, f.Rack.ForceState(ids[0], rack.Running))
 	f.run(time.Minute)
 	f.wantDeleted("node-1", "node-2")
+}
+
+func TestNodesThatJoinBeforeTheSnapshotSeesThemRunAreNotDown(t *testing.T) {
+	f := newFixture(t)
+	for _, id := range f.nodes(2) {
+		oxidetest.Must(t, f.Rack.ForceState(id, rack.Starting))
+	}
+	f.run(5 * time.Second)
+	if got := f.events.Messages("HealingHalted"); len(got) > 0 {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestANodeWhoseRestartSticksIsReplaced(t *testing.T) {
+	f := newFixture(t)
+	id := f.nodes(1)[0]
+	f.run(time.Hour)
+	oxidetest.Must(t, f.Rack.ForceState(id, rack.Starting))
+	f.run(6 * time.Minute)
+	f.wantDeleted("node-0")
+	f.wantReleased("node-0", id)
 }
 
 func TestALaunchThatDiesIsReplacedEarly(t *testing.T) {
