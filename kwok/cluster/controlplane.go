@@ -58,6 +58,10 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--tls-cert-file="+c.statePath("apiserver.crt"),
 		"--tls-private-key-file="+c.statePath("apiserver.key"),
 		"--client-ca-file="+c.statePath("ca.crt"),
+		// Programs that delegate authentication expect these.
+		"--requestheader-client-ca-file="+c.statePath("front-proxy-ca.crt"),
+		"--requestheader-allowed-names=front-proxy-client",
+		"--requestheader-username-headers=X-Remote-User",
 		"--token-auth-file="+c.statePath("tokens.csv"),
 		"--enable-bootstrap-token-auth",
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",

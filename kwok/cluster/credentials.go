@@ -8,7 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"errors"
+	"encoding/pem"
 	"fmt"
 	"net"
 	"net/netip"
@@ -27,8 +27,13 @@ const credentialLifetime = 365 * 24 * time.Hour
 
 // writePKI writes the keys and certificates of the control plane, and returns the CA's certificate.
 func (c *Cluster) writePKI() ([]byte, error) {
-	caKey, err := c.writeKey("ca.key")
+	// A VM that joins may have a clock that is a little behind.
+	notBefore := time.Now().Add(-time.Hour)
+	ca, caKey, err := c.writeCA("ca", notBefore)
 	if err != nil {
+		return nil, err
+	}
+	if _, _, err := c.writeCA("front-proxy-ca", notBefore); err != nil {
 		return nil, err
 	}
 	servingKey, err := c.writeKey("apiserver.key")
@@ -36,12 +41,6 @@ func (c *Cluster) writePKI() ([]byte, error) {
 		return nil, err
 	}
 	if _, err := c.writeKey("sa.key"); err != nil {
-		return nil, err
-	}
-	// A VM that joins may have a clock that is a little behind.
-	notBefore := time.Now().Add(-time.Hour)
-	ca, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "kubernetes", NotBefore: notBefore}, caKey)
-	if err != nil {
 		return nil, err
 	}
 	serving, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
@@ -56,9 +55,23 @@ func (c *Cluster) writePKI() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	caPEM, caErr := certutil.EncodeCertificates(ca)
-	servingPEM, servingErr := certutil.EncodeCertificates(&x509.Certificate{Raw: serving})
-	return caPEM, errors.Join(caErr, servingErr, c.writeState("ca.crt", caPEM), c.writeState("apiserver.crt", servingPEM))
+	return certificatePEM(ca.Raw), c.writeState("apiserver.crt", certificatePEM(serving))
+}
+
+func (c *Cluster) writeCA(name string, notBefore time.Time) (*x509.Certificate, crypto.Signer, error) {
+	key, err := c.writeKey(name + ".key")
+	if err != nil {
+		return nil, nil, err
+	}
+	ca, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "oxide-sim-" + name, NotBefore: notBefore}, key)
+	if err != nil {
+		return nil, nil, err
+	}
+	return ca, key, c.writeState(name+".crt", certificatePEM(ca.Raw))
+}
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: der})
 }
 
 func (c *Cluster) writeKey(name string) (crypto.Signer, error) {

@@ -71,8 +71,10 @@ func TestGuestsBehaveLikeMachines(t *testing.T) {
 		Without: cluster.CRDs | cluster.CCM,
 		Rack:    rackWith(func(c *rack.Config) { c.NodeLease = 8 * time.Second }),
 	})
-	s.apply(guestToken)
+	// A guest may be up before the API server knows its token.
 	instance := s.addK3sGuest("worker", s.Config.Host, token, "")
+	s.awaitConsole(instance, "refused the join token")
+	s.apply(guestToken)
 	s.awaitConsole(instance, "registered node worker")
 	node := &s.nodes()[0]
 	s.must(want("system UUID", node.Status.NodeInfo.SystemUUID, instance.ID))

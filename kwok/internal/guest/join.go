@@ -10,14 +10,21 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
+
+// tokenPatience is kubeadm's timeout for the TLS bootstrap.
+const tokenPatience = 5 * time.Minute
 
 // joinRequest is what a distribution makes of the user data.
 type joinRequest struct {
@@ -74,7 +81,7 @@ func (f *fleet) join(ctx context.Context, instance rack.Instance) (*kubeletConfi
 		return nil, fmt.Errorf("kubelet: %w", err)
 	}
 	if !f.AnyJoin {
-		if err := f.prove(ctx, request); err != nil {
+		if err := f.prove(ctx, request, m.console); err != nil {
 			return nil, fmt.Errorf("%s: %w", request.program, err)
 		}
 	}
@@ -104,7 +111,7 @@ func (m *machine) readUserData(ctx context.Context) (*joinRequest, error) {
 }
 
 // prove checks that the request names this cluster, and shows its token to the API server.
-func (f *fleet) prove(ctx context.Context, request *joinRequest) error {
+func (f *fleet) prove(ctx context.Context, request *joinRequest, console func(string)) error {
 	if !f.reaches(request) {
 		return fmt.Errorf("cannot reach %s: this cluster is at %s", request.server, f.identity.server)
 	}
@@ -114,21 +121,34 @@ func (f *fleet) prove(ctx context.Context, request *joinRequest) error {
 	if request.agent && f.AgentToken != "" && request.token == f.AgentToken {
 		return nil
 	}
-	var review authenticationv1.SelfSubjectReview
-	if strings.ContainsAny(request.token, "\r\n") {
-		return errors.New("the join token has a line break in it")
-	}
-	err := retry(ctx, func() error {
-		return f.anonymous.AuthenticationV1().RESTClient().Post().Resource("selfsubjectreviews").
-			SetHeader("Authorization", "Bearer "+request.token).Body(&review).Do(ctx).Into(&review)
-	})
+	groups, err := f.authenticate(ctx, request, console)
 	if err != nil {
-		return fmt.Errorf("the server refused the join token: %w", err)
+		return fmt.Errorf("giving up on the join token: %w", err)
 	}
-	if !slices.Contains(review.Status.UserInfo.Groups, request.group) {
+	if !slices.Contains(groups, request.group) {
 		return fmt.Errorf("the join token is not in the group %s", request.group)
 	}
 	return nil
+}
+
+// authenticate returns the token's groups. It keeps trying, as the real programs do: the API server
+// learns of a new token a moment after it is made.
+func (f *fleet) authenticate(ctx context.Context, request *joinRequest, console func(string)) ([]string, error) {
+	if strings.ContainsAny(request.token, "\r\n") {
+		return nil, errors.New("it has a line break in it")
+	}
+	pauses := backoff.NewExponentialBackOff()
+	pauses.InitialInterval, pauses.MaxInterval = 100*time.Millisecond, 10*time.Second
+	var once sync.Once
+	return backoff.Retry(ctx, func() ([]string, error) {
+		var review authenticationv1.SelfSubjectReview
+		err := f.anonymous.AuthenticationV1().RESTClient().Post().Resource("selfsubjectreviews").
+			SetHeader("Authorization", "Bearer "+request.token).Body(&review).Do(ctx).Into(&review)
+		if apierrors.IsUnauthorized(err) {
+			once.Do(func() { console(request.program + ": the server refused the join token; trying again") })
+		}
+		return review.Status.UserInfo.Groups, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(tokenPatience))
 }
 
 // reaches is true if the request names the API server, or a fixed node that might run one.
