@@ -44,21 +44,22 @@ func TestRackFileAsUsersSaveIt(t *testing.T) {
 
 func TestRackFileMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"quota:\n  cpu: 4":                   `rack.yaml:2: unknown key "cpu"; the keys here are cpus, memory, storage`,
-		"quota: {memory: 800}":               `rack.yaml:1: "800" is not a size`,
-		"quota: {memory: 8TB}":               `"8TB" is not a size`,
-		"quota: {cpus: 1.024}":               `"1.024" is not a count`,
-		"quota: {cpus: 010}":                 `"010" is not a count`,
-		"quota: {cpus: -1}":                  `"-1" is not a count`,
-		"\nnodeLease: 40":                    `rack.yaml:2: "40" is not a duration`,
-		"sleds: {count: 2}":                  "expected a list",
-		"sleds: [{count: 99999999999}]":      "at most 10000 sleds",
-		"seed: 1\nseed: 2":                   `rack.yaml:2: mapping key "seed" already defined`,
-		"seed: 1\n---\nseed: 2":              "a second YAML document",
-		"images: [{name: a}, {name: a}]":     `images[1]: already exists: image "a"`,
-		"images: [{name: Ubuntu}]":           `images[0]: name "Ubuntu" must be lower-case`,
-		"subnets: [{name: a, ipv4: 10.0.0}]": `subnets[0]: ipv4: "10.0.0" is not an IPv4 block`,
-		"fixedNodes: [{name: a, cpus: 200}]": "fixedNodes[0]: Insufficient capacity: Failed to place instance",
+		"quota:\n  cpu: 4":                       `rack.yaml:2: unknown key "cpu"; the keys here are cpus, memory, storage`,
+		"quota: {memory: 800}":                   `rack.yaml:1: "800" is not a size`,
+		"quota: {memory: 8TB}":                   `"8TB" is not a size`,
+		"quota: {cpus: 1.024}":                   `"1.024" is not a count`,
+		"quota: {cpus: 010}":                     `"010" is not a count`,
+		"quota: {cpus: -1}":                      `"-1" is not a count`,
+		"\nnodeLease: 40":                        `rack.yaml:2: "40" is not a duration`,
+		"images: [{name: a, created: 3/4/2026}]": `"3/4/2026" is not a date`,
+		"sleds: {count: 2}":                      "expected a list",
+		"sleds: [{count: 99999999999}]":          "at most 10000 sleds",
+		"seed: 1\nseed: 2":                       `rack.yaml:2: mapping key "seed" already defined`,
+		"seed: 1\n---\nseed: 2":                  "a second YAML document",
+		"images: [{name: a}, {name: a}]":         `images[1]: already exists: image "a"`,
+		"images: [{name: Ubuntu}]":               `images[0]: name "Ubuntu" must be lower-case`,
+		"subnets: [{name: a, ipv4: 10.0.0}]":     `subnets[0]: ipv4: "10.0.0" is not an IPv4 block`,
+		"fixedNodes: [{name: a, cpus: 200}]":     "fixedNodes[0]: Insufficient capacity: Failed to place instance",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

@@ -15,6 +15,7 @@ spec:
     spec:
       nodeClassRef: {group: karpenter.k8s.oxide, kind: OxideNodeClass, name: default}
       requirements:
+      - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
       - {key: karpenter.k8s.oxide/instance-cpu, operator: In, values: ["2", "4", "8", "16"]}
   disruption:
     consolidateAfter: 10s

@@ -56,6 +56,9 @@ func Load(paths ...string) (Set, error) {
 			if err != nil {
 				return Set{}, err
 			}
+			if len(objects) == 0 && file == path {
+				return Set{}, fmt.Errorf("%s holds no object: did the command that wrote it fail?", file)
+			}
 			all = append(all, objects...)
 		}
 	}

@@ -107,6 +107,8 @@ func TestMistakesAreNamedWithFileAndLine(t *testing.T) {
 		"---\n\nreplicaCount: 3":                     "bad.yaml:3: not a Kubernetes object",
 		"apiVersion: apps/v1\nkind: deployment":      "bad.yaml:1: apps/v1 deployment is not a kind: it is Deployment",
 		"apiVersion: v1\nkind: Deployment":           `in the API group "apps"`,
+		"apiVersion: apps/v1\nkind: Deploymnet":      `apps/v1 has no kind "Deploymnet"`,
+		"# helm failed\n":                            "bad.yaml holds no object",
 		"apiVersion: v1\nkind: Pod":                  "the Pod has no metadata.name",
 		"apiVersion: v1\nkind: List\nitems: [3]":     "items[0]: not a Kubernetes object",
 		"apiVersion: v1\nkind: Pod\nspec:\n\tkey: 1": "bad.yaml:4: found character that cannot start any token",

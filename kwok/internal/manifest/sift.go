@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
@@ -83,17 +84,25 @@ func sift(all []Object) (Set, error) {
 	return set, nil
 }
 
-// identify settles the name and namespace of an object that will be applied. It refuses a near miss
-// of such a kind, which would otherwise be skipped as unknown.
+// checkSpelling refuses a near miss of a kind that matters, which would otherwise be skipped as unknown.
+func checkSpelling(gvk schema.GroupVersionKind) error {
+	for _, k := range kinds {
+		if strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
+			return fmt.Errorf("%s %s is not a kind: it is %s, in the API group %q", gvk.GroupVersion(), gvk.Kind, k.name, k.group)
+		}
+	}
+	groupMatters := slices.ContainsFunc(kinds, func(k kind) bool { return k.group == gvk.Group })
+	if groupMatters && reasons[gvk.Kind] == "" && !scheme.Scheme.Recognizes(gvk) {
+		return fmt.Errorf("%s has no kind %q", gvk.GroupVersion(), gvk.Kind)
+	}
+	return nil
+}
+
+// identify settles the name and namespace of an object that will be applied.
 func (o Object) identify() error {
 	gvk := o.GroupVersionKind()
 	if o.rank() < 0 {
-		for _, k := range kinds {
-			if strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
-				return fmt.Errorf("%s %s is not a kind: it is %s, in the API group %q", o.GetAPIVersion(), gvk.Kind, k.name, k.group)
-			}
-		}
-		return nil
+		return checkSpelling(gvk)
 	}
 	o.SetName(cmp.Or(o.GetName(), strings.TrimSuffix(o.GetGenerateName(), "-")))
 	if o.GetName() == "" {
@@ -108,10 +117,11 @@ func (o Object) identify() error {
 }
 
 func (o Object) whySkipped(present map[string]bool) string {
-	const noBearing = "no bearing on capacity"
 	switch {
+	case o.rank() < 0 && scheme.Scheme.Recognizes(o.GroupVersionKind()):
+		return cmp.Or(reasons[o.GetKind()], "no bearing on capacity")
 	case o.rank() < 0:
-		return cmp.Or(reasons[o.GetKind()], noBearing)
+		return cmp.Or(reasons[o.GetKind()], "nothing here acts on "+o.GetAPIVersion())
 	case o.GetKind() == "Service" && o.text("spec", "type") != string(corev1.ServiceTypeLoadBalancer):
 		return "not a load balancer"
 	case o.GetKind() == "PriorityClass" && strings.HasPrefix(o.GetName(), "system-"):
@@ -120,6 +130,8 @@ func (o Object) whySkipped(present map[string]bool) string {
 		return "a Helm hook"
 	case o.text("metadata", "annotations", corev1.MirrorPodAnnotationKey) != "":
 		return "a static pod"
+	case o.GetLabels()["k8s.oxide/placeholder-port"] != "":
+		return "the cloud controller manager makes its own"
 	case o.finished():
 		return "already finished"
 	case o.madeByOneOf(present):

@@ -71,6 +71,9 @@ func (r *Report) plot(axis timeAxis, title string, all ...series) chart {
 		c.Grid = append(c.Grid, mark{At: y(value), Label: number(value)})
 	}
 	for _, s := range all {
+		if s.Style != "area" && !slices.ContainsFunc(s.values, func(value float64) bool { return value != 0 }) {
+			continue
+		}
 		if len(s.values) > 0 && slices.Max(s.values) > top {
 			s.Label += fmt.Sprintf(" (up to %s, off the scale)", number(slices.Max(s.values)))
 		}
@@ -113,11 +116,6 @@ func scaleFor(all []series) (step, top float64) {
 			}
 		}
 	}
-}
-
-func (c chart) without(style string) chart {
-	c.Series = slices.DeleteFunc(c.Series, func(s series) bool { return s.Style == style })
-	return c
 }
 
 type lane struct {

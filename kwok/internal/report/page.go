@@ -49,7 +49,7 @@ func (r *Report) charts(axis timeAxis) []chart {
 			count("outdated", "second", func(s Sample) int { return s.NodesOutdated })),
 		quota("vCPUs", func(s Sample) Usage { return s.CPUs }),
 		quota("Memory, GiB", func(s Sample) Usage { return s.Memory }),
-		quota("Storage, GiB", func(s Sample) Usage { return s.Storage }).without("second"),
+		quota("Storage, GiB", func(s Sample) Usage { return s.Storage }),
 		r.plot(axis, "Rack API calls a second",
 			r.rate(count("all", "area", func(s Sample) int { return s.Requests })),
 			r.rate(count("writes", "second", func(s Sample) int { return s.Writes })),

@@ -20,7 +20,7 @@ func (s *Scenario) Inputs() *report.Report {
 		fmt.Sprintf("The cluster has settled after %s without change, or %s while something is unfinished; the run ends after %s at most. "+
 			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, lookInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
-			settings(s.ProviderArgs), settings(s.CCMArgs)))
+			settings(s.providerArgs()), settings(s.CCMArgs)))
 	for _, set := range s.manifestSets() {
 		r.Assumptions = append(r.Assumptions, set.Notes...)
 		for _, skip := range set.Skipped {
@@ -34,7 +34,12 @@ func (s *Scenario) Inputs() *report.Report {
 	return r
 }
 
-func settings(args []string) string { return cmp.Or(strings.Join(args, " "), "its defaults") }
+func settings(args []string) string {
+	if len(args) == 0 {
+		return "its defaults"
+	}
+	return "its defaults and " + strings.Join(args, " ")
+}
 
 // rackAssumptions reads a rack as built, so that defaults are stated too.
 func (s *Scenario) rackAssumptions() []string {

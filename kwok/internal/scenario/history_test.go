@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
@@ -107,5 +108,29 @@ func TestLeakMissesTheExpectation(t *testing.T) {
 	check := expect{NothingLeaked: true}.judge(outcome{leaks: []string{"disk a"}})[0]
 	if check.Met || check.Got != "left on the rack: disk a" {
 		t.Errorf("got %+v", check)
+	}
+}
+
+func TestPodIsNotCountedTwiceWhileItsOwnersStatusLags(t *testing.T) {
+	v := healthy(podsRefused)
+	v.replicaSets.Items[0].UID = "set"
+	v.pods.Items[0].OwnerReferences = []metav1.OwnerReference{{UID: "set", Controller: new(true)}}
+	if got := play(v).latest; got.PodsRunning != 1 || got.PodsWaiting != 2 {
+		t.Errorf("%d run and %d wait, want 1 and 2", got.PodsRunning, got.PodsWaiting)
+	}
+}
+
+func TestNodeOnAReplacedImageIsOutdatedWithoutDrift(t *testing.T) {
+	v := healthy()
+	v.wantedImages = map[string]string{"class": "new"}
+	for i, image := range []string{"old", "new"} {
+		v.rack.Instances[i].Image.ID = image
+		v.nodeClaims.Items = append(v.nodeClaims.Items, karpv1.NodeClaim{
+			Spec:   karpv1.NodeClaimSpec{NodeClassRef: &karpv1.NodeClassReference{Name: "class"}},
+			Status: karpv1.NodeClaimStatus{ProviderID: "oxide://" + v.rack.Instances[i].ID},
+		})
+	}
+	if h := play(v); h.latest.NodesOutdated != 1 || !h.unfinished {
+		t.Errorf("%d are outdated and unfinished is %v, want 1 and true", h.latest.NodesOutdated, h.unfinished)
 	}
 }

@@ -27,14 +27,19 @@ type podCensus struct {
 
 func (v *view) census() podCensus {
 	live := v.liveNodes()
-	census := podCensus{waiting: v.shortWorkloads(), requests: corev1.ResourceList{}}
+	census := podCensus{requests: corev1.ResourceList{}}
+	owned := map[types.UID]int32{}
 	for i := range v.pods.Items {
 		pod := &v.pods.Items[i]
+		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+			continue
+		}
 		onDeadNode := pod.Spec.NodeName != "" && live[pod.Spec.NodeName] == nil
 		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner != nil {
+			owned[owner.UID]++
+		}
 		switch {
-		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
-			continue
 		case onDeadNode && owner != nil && owner.Kind == "DaemonSet":
 			// It has no purpose without its node, and lingers for a minute after that is removed.
 			continue
@@ -45,31 +50,33 @@ func (v *view) census() podCensus {
 		}
 		resources.MergeInto(census.requests, resources.Ceiling(pod).Requests)
 	}
+	census.waiting = append(census.waiting, v.shortWorkloads(owned)...)
 	return census
 }
 
 // shortWorkloads finds the pods that do not even exist, so that a refused pod is not taken for success.
-func (v *view) shortWorkloads() []waiter {
+// It goes by the pods that each workload owns, because its status lags behind them.
+func (v *view) shortWorkloads(owned map[types.UID]int32) []waiter {
 	var short []waiter
-	add := func(kind string, meta metav1.ObjectMeta, missing int32) {
-		if missing > 0 && meta.DeletionTimestamp == nil {
+	add := func(kind string, meta metav1.ObjectMeta, wanted int32) {
+		if missing := wanted - owned[meta.UID]; missing > 0 && meta.DeletionTimestamp == nil {
 			short = append(short, waiter{uid: meta.UID, name: kind + " " + meta.Namespace + "/" + meta.Name, count: int(missing)})
 		}
 	}
 	for _, set := range v.replicaSets.Items {
-		add("ReplicaSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1)-set.Status.Replicas)
+		add("ReplicaSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1))
 	}
 	for _, set := range v.statefulSets.Items {
-		add("StatefulSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1)-set.Status.Replicas)
+		add("StatefulSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1))
 	}
 	for _, set := range v.daemonSets.Items {
-		add("DaemonSet", set.ObjectMeta, set.Status.DesiredNumberScheduled-set.Status.CurrentNumberScheduled)
+		add("DaemonSet", set.ObjectMeta, set.Status.DesiredNumberScheduled)
 	}
 	for _, job := range v.jobs.Items {
 		// A suspended or finished Job has a condition that is true.
 		if !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Status == corev1.ConditionTrue }) {
 			parallelism := ptr.Deref(job.Spec.Parallelism, 1)
-			add("Job", job.ObjectMeta, min(parallelism, ptr.Deref(job.Spec.Completions, parallelism))-job.Status.Active)
+			add("Job", job.ObjectMeta, min(parallelism, ptr.Deref(job.Spec.Completions, parallelism)))
 		}
 	}
 	return short

@@ -54,7 +54,7 @@ func (s *Scenario) Run(ctx context.Context, dir string, progress io.Writer) (*re
 	fmt.Fprintf(progress, "%s: starting the control plane, the rack and the controllers\n", s.Name)
 	c, err := cluster.Start(ctx, cluster.Options{
 		Dir: dir, Rack: &s.Rack.config, AnyJoin: true,
-		Provider: cluster.Extra{Args: s.ProviderArgs}, CCM: cluster.Extra{Args: s.CCMArgs},
+		Provider: cluster.Extra{Args: s.providerArgs()}, CCM: cluster.Extra{Args: s.CCMArgs},
 	})
 	if err != nil {
 		return nil, err
@@ -71,6 +71,11 @@ func (s *Scenario) Run(ctx context.Context, dir string, progress io.Writer) (*re
 		return nil, err
 	}
 	return r.conclude(ctx, err == nil)
+}
+
+// providerArgs undoes the simulator's quick refresh of NodeClasses, which would inflate the count of API calls.
+func (s *Scenario) providerArgs() []string {
+	return append([]string{"--nodeclass-refresh-interval=1m"}, s.ProviderArgs...)
 }
 
 // getReady waits for the fixed nodes, or else Karpenter would launch nodes for pods that fit on them.

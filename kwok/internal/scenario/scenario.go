@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -69,7 +70,7 @@ func Load(path string) (*Scenario, error) {
 	}
 	s.Name = cmp.Or(s.Name, strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
 	if s.Rack.path != "" {
-		if s.Rack.config, err = rack.LoadConfig(s.resolve(s.Rack.path)); err != nil {
+		if s.Rack.config, err = loadRack(s.resolve(s.Rack.path)); err != nil {
 			return nil, err
 		}
 	}
@@ -83,6 +84,14 @@ func Load(path string) (*Scenario, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return s, nil
+}
+
+// loadRack refuses an empty file, as a failed capture leaves, lest the verdict be about the default rack.
+func loadRack(path string) (rack.Config, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		return rack.Config{}, fmt.Errorf("the rack file %s is empty: for the default rack, leave the key rack out", path)
+	}
+	return rack.LoadConfig(path)
 }
 
 func (s *Scenario) check() error {

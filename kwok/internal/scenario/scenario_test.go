@@ -19,7 +19,7 @@ const twoWebs = `
 func load(t *testing.T, rest string) (*Scenario, error) {
 	t.Helper()
 	dir := t.TempDir()
-	for name, text := range map[string]string{"app.yaml": twoWebs, "s.yaml": "manifests: [app.yaml]\n" + rest} {
+	for name, text := range map[string]string{"app.yaml": twoWebs, "empty.yaml": "", "s.yaml": "manifests: [app.yaml]\n" + rest} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -70,6 +70,7 @@ func TestMistakesStopTheRunBeforeItStarts(t *testing.T) {
 		"expect:\n  maxCPUs:":                                        "s.yaml:3: maxCPUs has no value",
 		"rack:\n  quota:\n    cpu: 3":                                `s.yaml:4: unknown key "cpu"`,
 		"rack: {images: [{name: A}]}":                                "s.yaml:2: rack: images[0]",
+		"rack: empty.yaml":                                           "empty.yaml is empty",
 		"rack: missing.yaml":                                         "missing.yaml: no such file",
 		"steps:\n- scale:\n    replica: 3":                           `s.yaml:4: unknown key "replica"`,
 		"steps:\n- at: 3s":                                           "s.yaml:3: a step needs exactly one of",

@@ -9,6 +9,7 @@ import (
 	"os"
 	"reflect"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -54,7 +55,7 @@ func Documents(name string, in io.Reader, limit int) ([]*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return documents, nil
 		case err != nil:
-			return nil, locate(name, err)
+			return nil, fmt.Errorf("%w (this is not valid YAML: look for tabs, no-break spaces, wrong indentation or stray text)", locate(name, err))
 		case !isNull(document.Content[0]):
 			documents = append(documents, document.Content[0])
 		}
@@ -65,6 +66,9 @@ func Documents(name string, in io.Reader, limit int) ([]*yaml.Node, error) {
 func DecodeNode(node *yaml.Node, out any) error {
 	// The library goes first, because it refuses the alias cycles and bombs that check would follow.
 	err := node.Decode(out)
+	if date, ok := errors.AsType[*time.ParseError](err); ok {
+		return fmt.Errorf("%q is not a date: write one such as 2026-03-04 or 2026-03-04T10:00:00Z", date.Value)
+	}
 	if _, mistyped := errors.AsType[*yaml.TypeError](err); err != nil && !mistyped {
 		return err
 	}
