@@ -166,7 +166,7 @@ func TestCheckFindsTroubleInTheDistribution(t *testing.T) {
 	}
 	runTroubles(t, map[string]trouble{
 		"a kubelet with no cloud provider": {want: "fail cloud-provider: 1 Node registered without | --cloud-provider=external", prepare: func(w *world) { w.add(node("old", "")) }},
-		"a Node that K3s claimed": {want: "fail cloud-provider: registered without | kubelet-arg", prepare: func(w *world) {
+		"a Node that K3s claimed": {want: "fail cloud-provider: registered without | Replace servers instead", prepare: func(w *world) {
 			n := node("old", "k3s://old")
 			n.Status.NodeInfo.KubeletVersion = "v1.34.3+k3s1"
 			w.add(n)

@@ -192,7 +192,7 @@ func pod(name, nodeName string) *corev1.Pod {
 
 func (w *world) event(about client.Object, source, reason, message string, age time.Duration) *corev1.Event {
 	e := &corev1.Event{
-		ObjectMeta: named("shop", about.GetName()+"."+age.String()), InvolvedObject: corev1.ObjectReference{UID: about.GetUID()},
+		ObjectMeta: named("shop", about.GetName()+"."+age.String()), InvolvedObject: corev1.ObjectReference{Name: about.GetName(), UID: about.GetUID()},
 		Source: corev1.EventSource{Component: source}, Type: corev1.EventTypeWarning, Reason: reason, Message: message,
 		LastTimestamp: metav1.NewTime(w.Clock.Now().Add(-age)),
 	}

@@ -71,7 +71,11 @@ func TestStatusSaysWhyThingsArePending(t *testing.T) {
 	w := newWorld(t, smallQuota)
 	class, pool := nodeClass("broken"), nodePool("default")
 	class.Status.Conditions = []opstatus.Condition{{Type: "Ready", Status: "False"}, {Type: "SubnetsReady", Status: "False", Message: "no subnet matches"}}
-	w.add(class, nodeClass("default"), pool, w.event(pool, "karpenter", "Quota", "the quota is used up", time.Minute))
+	pool.Spec.Template.Spec.NodeClassRef.Name = "missing"
+	gone, old := &karpv1.NodeClaim{ObjectMeta: named("", "gone")}, &karpv1.NodeClaim{ObjectMeta: named("", "old")}
+	w.add(class, pool,
+		w.event(gone, "karpenter", "NoSledFits", "no sled has room", 5*time.Minute), w.event(gone, "karpenter", "InsufficientCapacityError", "again", 4*time.Minute),
+		w.event(old, "karpenter", "SubnetFull", "long ago", 2*time.Hour), w.event(old, "karpenter", "InsufficientCapacityError", "long ago", time.Hour))
 
 	booting, _, _ := w.karpenterNode("booting")
 	booting.Status.Conditions = conditions(karpv1.ConditionTypeLaunched)
@@ -97,7 +101,8 @@ func TestStatusSaysWhyThingsArePending(t *testing.T) {
 
 	o := w.run("status").want(exitOK,
 		"OxideNodeClass broken SubnetsReady: no subnet matches",
-		"NodePool default the quota is used up",
+		"NodePool default its OxideNodeClass missing does not exist",
+		"NodeClaim gone was refused 5m ago (NoSledFits): no sled has room",
 		"NodeClaim booting its instance is running, and has not joined yet",
 		"NodeClaim refused is not launched: the rack is down",
 		"2 Pods: shop/one, shop/two a node is on its way",
@@ -106,7 +111,7 @@ func TestStatusSaysWhyThingsArePending(t *testing.T) {
 		"Pod shop/unheard unbound [2Jvolume claim",
 		"Service shop/crowded port 443 is taken on every node",
 		"Service shop/new has no address yet")
-	if strings.Contains(o.stdout, "\x1b") || strings.Contains(o.stdout, "shop/running") {
+	if strings.Contains(o.stdout, "\x1b") || strings.Contains(o.stdout, "shop/running") || strings.Contains(o.stdout, "long ago") {
 		t.Errorf("got:\n%q", o.stdout)
 	}
 }

@@ -142,7 +142,7 @@ func TestEachDeletionRestsOnAFreshRead(t *testing.T) {
 		instance, _, _ := w.populate(goneID)
 		w.must(w.Rack.ForceState(instance.ID, rack.Stopped))
 		w.beforeFirst("floating_ip_view", func() { w.must(w.Rack.ForceState(instance.ID, rack.Running)) })
-		w.run("teardown", "--cluster-id", goneID, "--yes").want(exitUnfinished, "Blocked", "pass --force to stop it", "pass --force to take it")
+		w.run("teardown", "--cluster-id", goneID, "--yes").want(exitUnfinished, "Blocked", "1 address, 1 instance, 1 disk, 1 group left", "pass --force")
 		if now, _ := w.Rack.Instance(instance.ID); now.State != rack.Running || now.NATLost {
 			t.Errorf("got %+v", now)
 		}

@@ -171,10 +171,11 @@ func TestTeardownStopsWhenANodePoolComesBack(t *testing.T) {
 
 func TestARunningInstanceWithNoClaimNeedsForce(t *testing.T) {
 	w := newWorld(t)
-	instance := w.machine(clusterID, "of-the-original")
+	w.machine(clusterID, "of-the-original")
+	w.addRule("theirs", markOf(clusterID, ownership.Service, "web").String(), "443")
 	w.run("teardown", "--yes").want(exitUnfinished, "NodeClaim of-the-original (not in the cluster)", "may serve a copy of this cluster: pass --force")
-	if now, _ := w.Rack.Instance(instance.ID); now.State != "running" {
-		t.Errorf("the instance is %s", now.State)
+	if writes := w.Rack.Requests().Writes(); writes.Total() > 0 {
+		t.Errorf("wrote %v", writes)
 	}
 	w.run("teardown", "--yes", "--force").want(exitOK)
 }

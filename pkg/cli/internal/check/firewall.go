@@ -45,7 +45,7 @@ func (f *facts) firewall() []Finding {
 	}
 	found.all = distinct(found.all)
 	if len(f.Services) == 0 && f.firewallMode() == spec.FirewallNone {
-		return found.orOK("nodes can reach each other; a LoadBalancer Service will need a rule, or the CCM's --firewall-mode=Frontend")
+		return found.orOK("nodes can reach each other; a LoadBalancer Service will need a rule, or firewallMode: Frontend in the CCM's values")
 	}
 	return found.orOK("nodes can reach each other, and no Service's port is closed")
 }

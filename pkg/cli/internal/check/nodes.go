@@ -12,6 +12,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 
@@ -29,25 +30,35 @@ var externalProviderSetting = map[v1alpha1.BootstrapFamily]string{
 // initialiseWithin is far more than the CCM needs for a new Node.
 const initialiseWithin = 2 * time.Minute
 
-func (f *facts) cloudProvider(sawProject bool) []Finding {
-	var lacking, waiting, astray, foreign []string
+// sortNodes names the Nodes by what is wrong with their cloud provider.
+func (f *facts) sortNodes(sawProject bool) (lacking, waiting, astray, foreign []string) {
 	for i := range f.Nodes {
 		node := &f.Nodes[i]
 		id := node.Spec.ProviderID
 		_, inProject := f.holdings.Backing(node.Name, id)
 		tainted := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
+		settled := f.now.Sub(node.CreationTimestamp.Time) > initialiseWithin && node.DeletionTimestamp == nil
 		switch {
 		case strings.HasPrefix(id, "k3s://"), strings.HasPrefix(id, "rke2://"), id == "" && !tainted:
 			lacking = append(lacking, node.Name)
 		case id != "" && !ownership.IsOxide(id):
 			foreign = append(foreign, node.Name)
-		case id != "" && sawProject && !inProject && cluster.IsReady(node) && f.now.Sub(node.CreationTimestamp.Time) > initialiseWithin && node.DeletionTimestamp == nil:
+		case id != "" && sawProject && !inProject && conditions.IsReady(node) && settled:
 			astray = append(astray, node.Name)
-		case tainted && f.installed.CCM != nil && f.now.Sub(node.CreationTimestamp.Time) > initialiseWithin:
+		case tainted && f.installed.CCM != nil && settled:
 			waiting = append(waiting, node.Name)
 		}
 	}
+	return lacking, waiting, astray, foreign
+}
+
+func (f *facts) cloudProvider(sawProject bool) []Finding {
+	lacking, waiting, astray, foreign := f.sortNodes(sawProject)
 	family, _ := f.Family()
+	reregister := "Then, a node at a time, drain it, delete the Node and restart its kubelet."
+	if family == v1alpha1.FamilyRKE2 || family == v1alpha1.FamilyK3s {
+		reregister += " Replace servers instead: deleting a server's Node removes it from etcd."
+	}
 	found := findings{check: "cloud-provider"}
 	report := func(names []string, level Level, problem, fix string) {
 		if len(names) > 0 {
@@ -55,7 +66,7 @@ func (f *facts) cloudProvider(sawProject bool) []Finding {
 		}
 	}
 	report(lacking, Failure, "registered without the external cloud provider",
-		cmp.Or(externalProviderSetting[family], "Pass the kubelet --cloud-provider=external")+". Then, a node at a time, delete the Node and restart its kubelet, so that it registers again.")
+		cmp.Or(externalProviderSetting[family], "Pass the kubelet --cloud-provider=external")+". "+reregister)
 	report(waiting, Failure, "not initialised by the CCM", "Read the CCM's log. It finds an instance by the Node's system UUID or name, in its one project.")
 	report(astray, Warning, "with no instance in project "+f.identity.Project.Name, "Keep all of a cluster's nodes in one project: only those can hold a floating IP.")
 	report(foreign, Warning, "of another cloud provider, which the CCM leaves alone", "Nothing, if they are not on the rack. Otherwise register them again with --cloud-provider=external.")

@@ -125,13 +125,6 @@ func IsManaged(node *corev1.Node) bool {
 	return node.Labels[karpv1.NodePoolLabelKey] != "" || node.Labels[karpv1.NodeRegisteredLabelKey] != ""
 }
 
-// IsReady reports whether a Node's kubelet says that it is.
-func IsReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // Name is an object's name, after its namespace if it has one.
 func Name(object client.Object) string {
 	if object.GetNamespace() == "" {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/duration"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -57,10 +58,14 @@ func (f Facts) pending() []Pending {
 		all.add("NodeClaim", &f.NodeClaims[i], f.claimReason(&f.NodeClaims[i]))
 	}
 	fromKarpenter := f.karpenterOnPods()
+	var pods waiting
 	for i := range f.Pods {
 		if pod := &f.Pods[i]; pod.Spec.NodeName == "" && pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil {
-			all.add("Pod", pod, f.podReason(pod, fromKarpenter[pod.UID]))
+			pods.add("Pod", pod, f.podReason(pod, fromKarpenter[pod.UID]))
 		}
+	}
+	if len(pods) > 0 {
+		all = slices.Concat(all, f.refusals(), pods)
 	}
 	for i := range f.Services {
 		all.add("Service", &f.Services[i], f.serviceReason(&f.Services[i]))
@@ -68,18 +73,34 @@ func (f Facts) pending() []Pending {
 	return all
 }
 
-// refusalMemory is how long a Warning about a NodePool is taken to hold: Karpenter repeats those that last.
-const refusalMemory = 5 * time.Minute
-
 func (f Facts) poolReason(pool *karpv1.NodePool) string {
 	if name := pool.Spec.Template.Spec.NodeClassRef.Name; !f.HasNodeClass(name) {
 		return "its OxideNodeClass " + name + " does not exist"
 	}
-	if reason := cluster.Unready(pool); reason != "" || !slices.ContainsFunc(f.Pods, func(p corev1.Pod) bool { return p.Spec.NodeName == "" }) {
-		return reason
+	return cluster.Unready(pool)
+}
+
+// refusalMemory is the longest that the provider rests a shape after a refusal.
+const refusalMemory = 16 * time.Minute
+
+// refusals finds the latest launch given up for each cause. Its NodeClaim is deleted at once, so only Events tell.
+func (f Facts) refusals() []Pending {
+	refused := map[types.UID]bool{}
+	for i := range f.Events {
+		if event := &f.Events[i]; event.Reason == events.InsufficientCapacityError && f.Now.Sub(cluster.LastSeen(event)) < refusalMemory {
+			refused[event.InvolvedObject.UID] = true
+		}
 	}
-	recent := slices.DeleteFunc(slices.Clone(f.Events), func(e corev1.Event) bool { return f.Now.Sub(cluster.LastSeen(&e)) > refusalMemory })
-	return recent.Warning(pool.UID)
+	var all []Pending
+	told := map[string]bool{events.InsufficientCapacityError: true} // by reason; Karpenter's own only repeats the provider's
+	for i := range f.Events {
+		if event := &f.Events[i]; refused[event.InvolvedObject.UID] && event.Type == corev1.EventTypeWarning && !told[event.Reason] {
+			told[event.Reason] = true
+			age := duration.HumanDuration(f.Now.Sub(cluster.LastSeen(event)))
+			all = append(all, Pending{"NodeClaim", []string{event.InvolvedObject.Name}, fmt.Sprintf("was refused %s ago (%s): %s", age, event.Reason, event.Message)})
+		}
+	}
+	return all
 }
 
 func (f Facts) claimReason(claim *karpv1.NodeClaim) string {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -110,7 +111,7 @@ func groupNodes(members []cluster.Member) []NodeGroup {
 		group.Nodes++
 		group.CPUs += member.Instance.CPUs
 		group.Memory += member.Instance.Memory
-		if cluster.IsReady(member.Node) {
+		if conditions.IsReady(member.Node) {
 			group.Ready++
 		}
 	}
@@ -153,7 +154,7 @@ func (f Facts) holder(ip oxide.FloatingIP, members []cluster.Member) (name, note
 		return instance.Name, "the holder is not a Node of this cluster"
 	case instance.State != oxide.Running:
 		return members[i].Node.Name, "the holder is " + string(instance.State)
-	case !cluster.IsReady(members[i].Node):
+	case !conditions.IsReady(members[i].Node):
 		return members[i].Node.Name, "the holder is not Ready"
 	}
 	return members[i].Node.Name, ""

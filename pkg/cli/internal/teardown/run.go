@@ -136,8 +136,23 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 		return state, nil
 	case len(objects) > 0:
 		return state, t.deleteOwners(ctx, now.Owners)
+	case !t.Force && slices.ContainsFunc(resources, func(item Item) bool { return item.InUse }):
+		return holdBack(resources), nil
 	}
 	return t.sweep(ctx, resources)
+}
+
+// holdBack spares everything while any of it is in use: a copy of the cluster would need its rules and stopped nodes too.
+func holdBack(resources []Item) *round {
+	state := &round{blocked: true}
+	for _, item := range resources {
+		reason := "stays while anything with this cluster's mark is in use"
+		if item.InUse {
+			reason = "is in use, and may serve a copy of this cluster: pass --force to delete it"
+		}
+		state.remaining = append(state.remaining, item.because(reason))
+	}
+	return state
 }
 
 // needsConfirming is false for what a NodePool or a Service that is on its way out may still make.
