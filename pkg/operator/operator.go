@@ -6,10 +6,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
 
+	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpenter "sigs.k8s.io/karpenter/pkg/operator"
@@ -48,11 +50,13 @@ func run(s *settings, version string) error {
 	if err := errors.Join(rackErr, catalogueErr); err != nil {
 		return err
 	}
-	if err := rack.Check(context.Background()); err != nil {
+	// Karpenter's logger does not exist yet.
+	early := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
+	if err := rack.Check(logr.NewContext(context.Background(), early)); err != nil {
 		return err
 	}
 	if _, err := config.GetConfig(); err != nil {
-		return fmt.Errorf("finding the cluster; run inside one or set KUBECONFIG: %w", err)
+		return fmt.Errorf("finding the cluster; run inside one or set KUBECONFIG or --kubeconfig: %w", err)
 	}
 
 	options.Injectables = append(options.Injectables, knownFlags{})

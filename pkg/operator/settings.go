@@ -9,12 +9,14 @@ import (
 	"os"
 	"slices"
 
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/cloudprovider"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/join"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -31,16 +33,19 @@ type settings struct {
 	provider   cloudprovider.Settings
 	catalogue  instancetype.Settings
 	nodeClass  nodeclass.Settings
+	join       join.Settings
 	health     health.Settings
 	collection garbagecollection.Settings
 }
 
 func (s *settings) addFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&s.version, "version", false, "Print the version and exit.")
+	config.RegisterFlags(fs)
 	s.rack.AddFlags(fs)
 	s.provider.AddFlags(fs)
 	s.catalogue.AddFlags(fs)
 	s.nodeClass.AddFlags(fs)
+	s.join.AddFlags(fs)
 	s.health.AddFlags(fs)
 	s.collection.AddFlags(fs)
 }

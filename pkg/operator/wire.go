@@ -42,10 +42,12 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 
 	kube, live, recorder, clk := op.GetClient(), op.GetAPIReader(), op.EventRecorder, op.Clock
 	inv := inventory.New(rack, clk)
-	userData := bootstrap.NewProvider(bootstrap.Options{
-		Client: kube, Reader: live, Clock: clk, Namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem),
+	namespace := cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)
+	userData := bootstrap.NewProvider(bootstrap.Options{Client: kube, Reader: live, Clock: clk, Namespace: namespace})
+	reporter := join.NewReporter(join.Config{
+		Settings: s.join, Kube: kube, Secrets: live, Namespace: namespace, Rack: rack,
+		Recorder: recorder, Clock: clk, Registerer: metrics.Registry,
 	})
-	reporter := join.NewReporter(join.Config{Kube: kube, Rack: rack, Recorder: recorder, Clock: clk, Registerer: metrics.Registry})
 	provider := cloudprovider.New(cloudprovider.Config{
 		Settings: s.provider, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: reporter.BeforeDelete,
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
@@ -59,6 +61,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 			Settings: s.nodeClass, Kube: kube, Rack: rack, Bootstrap: userData, Version: op.KubernetesInterface.Discovery(),
 			Recorder: recorder, Clock: clk,
 		}),
+		reporter,
 		jointoken.NewController(jointoken.Options{Client: kube, Reader: live, Clock: clk, ReportOnly: s.collection.ReportOnly}),
 		health.NewController(health.Config{
 			Settings: s.health, Kube: kube, Inventory: inv,

@@ -29,7 +29,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 
-// remembered bounds what is kept for each instance that is being removed or rebooted.
+// remembered bounds what is kept about removals, reboots and refusals.
 const remembered = 5000
 
 // Settings are the provider's flags.
@@ -77,6 +77,8 @@ type CloudProvider struct {
 	metrics    *metrics
 	// handovers holds, by instance ID, when we first wanted to stop it, and reboots the last operation sent.
 	handovers, reboots *lru.Cache
+	// refusedAt holds, by NodePool name, when a launch was last given up.
+	refusedAt *lru.Cache
 
 	mu     sync.Mutex
 	census census
@@ -95,6 +97,7 @@ func New(cfg Config) *CloudProvider {
 		metrics:   newMetrics(cfg.Registerer),
 		handovers: lru.New(remembered),
 		reboots:   lru.New(remembered),
+		refusedAt: lru.New(remembered),
 		menus:     map[types.UID]*menu{},
 	}
 	p.terminator = instance.NewTerminator(cfg.Inventory, func(claim types.UID) {

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/bootstrap"
@@ -33,6 +36,7 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		refusal = capacity.Refuse(capacity.TimedOut, err.Error())
 	}
 	p.launcher.Abandon(ctx, p.mark(claim))
+	p.refusedAt.Add(claim.Labels[karpv1.NodePoolLabelKey], p.Clock.Now())
 	p.metrics.refusals.WithLabelValues(string(refusal.Cause)).Inc()
 	p.warn(claim, refusal.Reason(), refusal.Error())
 	return nil, karpcloud.NewInsufficientCapacityError(refusal)
@@ -48,6 +52,9 @@ func (p *CloudProvider) create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		return nil, err
 	}
 	o := newOrder(claim, nodeClass, where, templateOf(nodeClass, p.nodePoolMark(claim)))
+	if err := p.undoSpot(ctx, o); err != nil {
+		return nil, err
+	}
 	sizes := o.sizes(p.Catalogue.Entries())
 	if len(sizes) == 0 {
 		return nil, capacity.Refuse(capacity.NoShape, "OxideNodeClass "+nodeClass.Name)
@@ -67,6 +74,23 @@ func (p *CloudProvider) create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		return nil, err
 	}
 	return o.fulfilled(launched), nil
+}
+
+// undoSpot lets consolidation work in a NodePool that does not rule spot out. Karpenter then requires
+// a replacement to be spot, without looking whether any is offered.
+func (p *CloudProvider) undoSpot(ctx context.Context, o *order) error {
+	const key = karpv1.CapacityTypeLabelKey
+	if asked := o.requirements.Get(key); asked.Len() != 1 || !asked.Has(karpv1.CapacityTypeSpot) || o.site.nodePool == "" {
+		return nil
+	}
+	nodePool := &karpv1.NodePool{}
+	if err := p.Kube.Get(ctx, client.ObjectKey{Name: o.site.nodePool}, nodePool); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if requirementsOf(nodePool).Get(key).Has(karpv1.CapacityTypeOnDemand) {
+		o.requirements[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, karpv1.CapacityTypeOnDemand)
+	}
+	return nil
 }
 
 // readyNodeClass waits out a status that merely lags an edit, and gives up on one that says "not ready".

@@ -2,6 +2,8 @@ package cloudprovider_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -9,6 +11,9 @@ import (
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
 func slowStop(c *rack.Config) { c.Latency.Stop = 40 * time.Second }
@@ -176,6 +181,28 @@ func TestTroubleWithTheAPINeverReadsAsGone(t *testing.T) {
 			want(t, "state", f.instanceOf(claim).State, rack.Running)
 		})
 	}
+}
+
+func TestARotatedTokenIsUsedWithoutARestart(t *testing.T) {
+	f := newFixture(t)
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	f.must(os.WriteFile(tokenFile, []byte(f.Rack.Token()), 0o600))
+	rackClient, err := oxide.New(oxide.Config{Host: "http://127.0.0.1", TokenFile: tokenFile, Project: f.Rack.Project()}, oxide.WithTransport(f.Rack))
+	f.must(err)
+	f.config.Inventory = inventory.New(rackClient, f.Clock)
+	f.provider = cloudprovider.New(f.config)
+	running := f.launch(f.claim("4-16"))
+
+	f.must(f.Rack.RevokeToken(f.Rack.Token()))
+	f.wantNotGone(running)
+	pending := f.claim("4-16")
+	f.wantRetry(pending)
+
+	f.must(os.WriteFile(tokenFile, []byte(f.Rack.AddToken(f.Rack.Config().Roles, time.Time{})+"\n"), 0o600))
+	f.Clock.Step(10 * time.Second)
+	f.launch(pending)
+	f.remove(running)
+	f.wantOnRack(1, 1)
 }
 
 func TestAnInstanceUnderAnotherClusterIDExistsAndIsLeftAlone(t *testing.T) {

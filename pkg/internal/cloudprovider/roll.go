@@ -2,12 +2,9 @@ package cloudprovider
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/capacity"
@@ -54,42 +51,4 @@ func (p *CloudProvider) Outlook(ctx context.Context, nodePool *karpv1.NodePool, 
 		outlook.Shortage = now.template.Resting(now.rests, v.size(shape))
 	}
 	return outlook, nil
-}
-
-// CoreClient returns the client for Karpenter's own controllers.
-//
-// Before Karpenter removes a node first, it simulates the relaunch with the one slot that the node frees, and with
-// all pending pods. Any of them that sorts earlier takes the slot, and would block the roll for as long as it pends.
-// So while some shape has room only for relaunches, this client shows the disruption controller no pending pods.
-func (p *CloudProvider) CoreClient() client.Client { return coreClient{Client: p.Kube, provider: p} }
-
-type coreClient struct {
-	client.Client
-	provider *CloudProvider
-}
-
-func (c coreClient) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	if pods, ok := list.(*corev1.PodList); ok && slices.ContainsFunc(opts, selectsUnbound) &&
-		injection.GetControllerName(ctx) == "disruption" && c.provider.isRelaunchOnly() {
-		pods.Items = nil
-		return nil
-	}
-	return c.Client.List(ctx, list, opts...)
-}
-
-func selectsUnbound(opt client.ListOption) bool {
-	fields, _ := opt.(client.MatchingFields)
-	nodeName, selected := fields["spec.nodeName"]
-	return selected && nodeName == ""
-}
-
-func (p *CloudProvider) isRelaunchOnly() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, m := range p.menus {
-		if m.relaunchOnly {
-			return true
-		}
-	}
-	return false
 }

@@ -118,6 +118,17 @@ func TestOnlyDisruptionOnAFullRackOverlooksPendingPods(t *testing.T) {
 	}
 }
 
+func TestAStaticNodePoolPausesAfterARefusal(t *testing.T) {
+	f, _ := fullRack(t, false)
+	creates := func(controller string) bool {
+		return f.provider.CoreClient().Create(injection.WithControllerName(f.ctx, controller), f.claim()) == nil
+	}
+	f.wantRefused(f.claim(), "QuotaExceeded")
+	want(t, "created for pods and for replicas", []bool{creates("provisioner"), creates("static.provisioning")}, []bool{true, false})
+	f.Clock.Step(10 * time.Second)
+	want(t, "created after the pause", creates("static.provisioning"), true)
+}
+
 func TestABlockedRollNamesTheWayOutAndTakesIt(t *testing.T) {
 	f, claim := fullRack(t, false)
 	kube, node := f.config.Kube, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: map[string]string{"kept": "yes"}}}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 )
 
 const (
@@ -67,7 +68,7 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	}
 	moving := sets.New[string]()
 	for i := range claims.Items {
-		if claim := &claims.Items[i]; !claim.DeletionTimestamp.IsZero() || !trueSince(claim, karpv1.ConditionTypeDisruptionReason).IsZero() {
+		if claim := &claims.Items[i]; !claim.DeletionTimestamp.IsZero() || conditions.IsTrue(claim, karpv1.ConditionTypeDisruptionReason) {
 			moving.Insert(claim.Labels[karpv1.NodePoolLabelKey])
 		}
 	}
@@ -75,13 +76,13 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	var blocked float64
 	for i := range claims.Items {
 		claim := &claims.Items[i]
-		drifted := trueSince(claim, karpv1.ConditionTypeDrifted)
-		if drifted.IsZero() || !claim.DeletionTimestamp.IsZero() || claim.Labels[v1alpha1.LabelInstanceCPU] == "" {
+		since, drifted := conditions.TrueSince(claim, karpv1.ConditionTypeDrifted)
+		if !drifted || !claim.DeletionTimestamp.IsZero() || claim.Labels[v1alpha1.LabelInstanceCPU] == "" {
 			continue
 		}
 		message, err := c.unblock(ctx, claim)
 		errs = append(errs, client.IgnoreNotFound(err))
-		if message != "" && !moving.Has(claim.Labels[karpv1.NodePoolLabelKey]) && c.Clock.Since(drifted) >= patience {
+		if message != "" && !moving.Has(claim.Labels[karpv1.NodePoolLabelKey]) && c.Clock.Since(since) >= patience {
 			blocked++
 			c.Recorder.Publish(events.Event{
 				InvolvedObject: claim, Type: corev1.EventTypeWarning, Reason: "RollBlocked", Message: message,
@@ -114,7 +115,7 @@ func (c *Controller) unblock(ctx context.Context, claim *karpv1.NodeClaim) (stri
 		return problem + " Or set reservedCapacity: true in the OxideNodeClass, so that the old node is removed first.", nil
 	case !outlook.PoolReserves:
 		return problem + " Or allow the capacity type reserved in the NodePool, so that the old node is removed first.", nil
-	case claim.Labels[v1alpha1.LabelReservationID] == outlook.ReservationID || trueSince(claim, karpv1.ConditionTypeRegistered).IsZero():
+	case claim.Labels[v1alpha1.LabelReservationID] == outlook.ReservationID || !conditions.IsTrue(claim, karpv1.ConditionTypeRegistered):
 		return "", nil
 	}
 	return "", c.reserve(ctx, claim, outlook.ReservationID)
@@ -133,14 +134,4 @@ func (c *Controller) reserve(ctx context.Context, claim *karpv1.NodeClaim, reser
 		}
 	}
 	return nil
-}
-
-// trueSince is zero for a condition that is not true. StatusConditions would write to the cache's own copy.
-func trueSince(claim *karpv1.NodeClaim, conditionType string) time.Time {
-	for _, condition := range claim.Status.Conditions {
-		if condition.Type == conditionType && condition.IsTrue() {
-			return condition.LastTransitionTime.Time
-		}
-	}
-	return time.Time{}
 }
