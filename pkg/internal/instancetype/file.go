@@ -97,11 +97,11 @@ func parseEntry(item jsontext.Value) (Entry, error) {
 
 func (e fileEntry) checkPlatform() error {
 	if e.Architecture != "" && e.Architecture != karpv1.ArchitectureAmd64 {
-		return fmt.Errorf("the architecture is %s, and Oxide runs only amd64", e.Architecture)
+		return fmt.Errorf("the architecture is %q, and Oxide runs only amd64", e.Architecture)
 	}
 	for _, system := range e.OperatingSystems {
 		if system != corev1.Linux {
-			return fmt.Errorf("the operating system is %s, and only linux nodes can be bootstrapped", system)
+			return fmt.Errorf("the operating system is %q, and only linux nodes can be bootstrapped", system)
 		}
 	}
 	return nil

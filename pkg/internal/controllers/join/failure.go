@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/drift"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -32,7 +33,7 @@ const (
 // It is called whoever deleted the claim, and never stands in the way.
 func (r *Reporter) BeforeDelete(ctx context.Context, claim *karpv1.NodeClaim) {
 	// Karpenter sets InstanceTerminating after its first call to Delete.
-	if !isLaunched(claim) || hasJoined(claim) || condition(claim, karpv1.ConditionTypeInstanceTerminating).IsTrue() {
+	if !isLaunched(claim) || hasJoined(claim) || conditions.IsTrue(claim, karpv1.ConditionTypeInstanceTerminating) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -24,6 +23,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
@@ -67,22 +67,19 @@ func progressed(e event.UpdateEvent) bool {
 	return isLaunched(before) != isLaunched(after) || hasJoined(before) != hasJoined(after)
 }
 
-func condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition {
-	return claim.StatusConditions(status.WithObservedOnly()).Get(conditionType)
-}
-
 func isLaunched(claim *karpv1.NodeClaim) bool {
-	return imageOf(claim) != "" && condition(claim, karpv1.ConditionTypeLaunched).IsTrue()
+	return imageOf(claim) != "" && conditions.IsTrue(claim, karpv1.ConditionTypeLaunched)
 }
 
 func hasJoined(claim *karpv1.NodeClaim) bool {
-	return condition(claim, karpv1.ConditionTypeRegistered).IsTrue()
+	return conditions.IsTrue(claim, karpv1.ConditionTypeRegistered)
 }
 
 func imageOf(claim *karpv1.NodeClaim) string { return claim.Annotations[v1alpha1.AnnotationImageID] }
 
 func (r *Reporter) sinceLaunch(claim *karpv1.NodeClaim) time.Duration {
-	return r.Clock.Since(condition(claim, karpv1.ConditionTypeLaunched).LastTransitionTime.Time)
+	launched, _ := conditions.TrueSince(claim, karpv1.ConditionTypeLaunched)
+	return r.Clock.Since(launched)
 }
 
 const (

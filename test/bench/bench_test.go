@@ -1,0 +1,69 @@
+//go:build bench
+
+// Package bench measures the provider and the CCM beside Karpenter's own KWOK provider. It needs Linux.
+// docs/performance.md gives the method and the settings.
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// settings come from the environment, which passes through make.
+type settings struct {
+	// The node counts of the run that the largest is compared with, of the one that counts requests,
+	// of the one beside the KWOK provider, and of the largest.
+	base, life, versus, large int
+	idle                      time.Duration
+	only                      []string
+	dir                       string
+}
+
+func readSettings(t *testing.T) (s settings) {
+	nodes := cmp.Or(os.Getenv("BENCH_NODES"), "100,200,500,1000")
+	if _, err := fmt.Sscanf(nodes, "%d,%d,%d,%d", &s.base, &s.life, &s.versus, &s.large); err != nil {
+		t.Fatalf("BENCH_NODES must be four node counts, such as 100,200,500,1000: %v", err)
+	}
+	var err error
+	// The default spans one of the CCM's sweeps over all Nodes.
+	if s.idle, err = time.ParseDuration(cmp.Or(os.Getenv("BENCH_IDLE"), "5m")); err != nil {
+		t.Fatalf("BENCH_IDLE: %v", err)
+	}
+	s.only = strings.FieldsFunc(os.Getenv("BENCH_ONLY"), func(r rune) bool { return r == ',' })
+	if s.dir, err = filepath.Abs(cmp.Or(os.Getenv("BENCH_DIR"), "../../.cache/bench")); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// TestPerformance fails if a run does not complete. A missed target is only marked, as it depends on the machine.
+func TestPerformance(t *testing.T) {
+	ctrllog.SetLogger(logr.Discard())
+	b := &bench{settings: readSettings(t)}
+	parts := map[string]func(*testing.T){
+		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch, "packing": b.packing, "go": b.goBenchmarks,
+	}
+	names := []string{"versus", "scale", "requests", "launch", "packing", "go"}
+	for _, name := range b.only {
+		if !slices.Contains(names, name) {
+			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, names)
+		}
+	}
+	if len(b.only) > 0 {
+		names = b.only
+	}
+	for _, name := range names {
+		t.Run(name, parts[name])
+		b.write(t)
+	}
+	fmt.Printf("\n%s\nLogs, metrics and profiles are in %s\n", b.report(), b.dir)
+}

@@ -1,0 +1,119 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"math"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+)
+
+func (b *bench) versusKWOK(t *testing.T) {
+	ours, theirs := b.cycle(t, oxideProvider, b.versus, nil), b.cycle(t, kwokProvider, b.versus, nil)
+	b.atMost(fmt.Sprintf("0 to %d nodes, over the KWOK provider's time", b.versus), ours.up.Seconds()/theirs.up.Seconds(), 1.2, "times")
+	b.atMost("The same and back to 0", (ours.up+ours.down).Seconds()/(theirs.up+theirs.down).Seconds(), 1.2, "times")
+}
+
+func (b *bench) scale(t *testing.T) {
+	base := b.cycle(t, oxideProvider, b.base, nil)
+	large := b.cycle(t, oxideProvider, b.large, func(r *rig) {
+		service := loadBalancer()
+		r.create(service)
+		r.await("the Service has an address", func() bool {
+			r.refresh(service)
+			return len(service.Status.LoadBalancer.Ingress) > 0
+		})
+		r.await("all claims are initialised", r.claimsInitialised)
+		before := r.Rack.Requests().Total()
+		time.Sleep(b.idle)
+		rate := float64(r.Rack.Requests().Total()-before) / b.idle.Seconds()
+		b.atMost(fmt.Sprintf("Rack requests at %d idle nodes, over %s", b.large, b.idle), rate, 1, "a second")
+		r.must(r.Client.Delete(r.t.Context(), service))
+	})
+	b.atMost(fmt.Sprintf("Provider CPU to reach %d nodes, over that for %d", b.large, b.base), large.upCPU/base.upCPU, 1.2*float64(b.large)/float64(b.base), "times")
+	b.atMost(fmt.Sprintf("Provider's peak memory at %d nodes", b.large), large.providerMiB, 600, "MiB")
+	b.atMost(fmt.Sprintf("CCM's peak memory at %d nodes", b.large), large.ccmMiB, 150, "MiB")
+}
+
+func (b *bench) requests(t *testing.T) {
+	run := b.cycle(t, oxideProvider, b.life, nil)
+	b.atMost(fmt.Sprintf("Rack requests over a node's life, with %d nodes", b.life), float64(run.rackRequests)/float64(b.life), 10, "requests")
+}
+
+// launch adds nodes one at a time, so that nothing waits in a queue.
+func (b *bench) launch(t *testing.T) {
+	const launches = 10
+	r := b.start(t, oxideProvider, "launch")
+	defer r.stop()
+	deployment := onePerNode(0)
+	r.create(deployment)
+	var added []time.Duration
+	var before time.Duration
+	for n := 1; n <= launches; n++ {
+		r.patch(deployment, `{"spec": {"replicas": %d}}`, n)
+		r.await("the pod runs", func() bool { return r.watch.runningPods() == n && len(r.watch.initTimes()) == n })
+		inCreate := r.timeInCreate()
+		added = append(added, inCreate-before+r.watch.initTimes()[n-1])
+		before = inCreate
+	}
+	t.Logf("each launch: %v", added)
+	b.atMost(fmt.Sprintf("Time in Create plus from Node to taint lifted, worst of %d", launches), slices.Max(added).Seconds(), 1, "s")
+}
+
+func (b *bench) packing(t *testing.T) {
+	pods := b.versus
+	small, large := deployment("small", pods, "900m", "3100Mi"), deployment("large", pods, "3500m", "28Gi")
+	r := b.start(t, oxideProvider, "packing")
+	defer r.stop()
+	r.create(small, large)
+	r.await("all pods run", func() bool { return r.watch.runningPods() == 2*pods })
+	requested := func(name corev1.ResourceName) (sum float64) {
+		for _, d := range []*appsv1.Deployment{small, large} {
+			request := d.Spec.Template.Spec.Containers[0].Resources.Requests[name]
+			sum += request.AsApproximateFloat64() * float64(pods)
+		}
+		return sum
+	}
+	var cpus, memory float64
+	shapes := map[string]int{}
+	for _, instance := range r.Rack.State().Instances {
+		cpus, memory = cpus+float64(instance.CPUs), memory+float64(instance.Memory)
+		shapes[fmt.Sprintf("%d-%d", instance.CPUs, instance.Memory>>30)]++
+	}
+	t.Logf("nodes by shape: %v", shapes)
+	b.atLeast(fmt.Sprintf("Packing of %d pods: vCPUs", 2*pods), 100*requested(corev1.ResourceCPU)/cpus, 90, "%")
+	b.atLeast(fmt.Sprintf("Packing of %d pods: memory", 2*pods), 100*requested(corev1.ResourceMemory)/memory, 90, "%")
+}
+
+func (b *bench) goBenchmarks(t *testing.T) {
+	for _, benchmark := range []struct {
+		measure, pkg, name string
+		limit              float64
+	}{
+		{"GetInstanceTypes, unchanged", "./pkg/internal/cloudprovider", "GetInstanceTypes", 1},
+		{"Placement of 500 addresses on 5,000 nodes", "./pkg/internal/loadbalancer/placement", "Place", 50},
+	} {
+		cmd := exec.CommandContext(t.Context(), "go", "test", "-run=^$", "-bench="+benchmark.name, benchmark.pkg)
+		cmd.Dir = "../.."
+		out, err := cmd.CombinedOutput()
+		results := regexp.MustCompile(`([0-9.]+) ns/op`).FindAllSubmatch(out, -1)
+		if err != nil || len(results) == 0 {
+			t.Fatalf("%s: %v\n%s", cmd, err, out)
+		}
+		t.Logf("%s", out)
+		var slowest float64
+		for _, result := range results {
+			ns, _ := strconv.ParseFloat(string(result[1]), 64)
+			slowest = math.Max(slowest, ns/1e6)
+		}
+		b.atMost(benchmark.measure, slowest, benchmark.limit, "ms")
+	}
+}

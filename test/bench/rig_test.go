@@ -1,0 +1,152 @@
+//go:build bench
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+)
+
+// coreArgs are Karpenter's own settings, the same for both providers. The gates are those that ours has by default.
+var coreArgs = []string{
+	"--disable-cluster-state-observability",
+	"--enable-profiling",
+	"--feature-gates=NodeRepair=true,TerminateFirstDrift=true,TerminateFirstRepair=true",
+}
+
+const (
+	// nodeLease is long so that the heartbeats of simulated nodes do not take the machine.
+	nodeLease    = 20 * time.Minute
+	patience     = 30 * time.Minute
+	pollInterval = 250 * time.Millisecond
+)
+
+// provider is one of the two that are compared.
+type provider struct {
+	name    string
+	without cluster.Part
+	// install starts what the cluster has not, and makes a NodeClass.
+	install func(*rig) karpv1.NodeClassReference
+}
+
+var oxideProvider = provider{name: "oxide", install: func(r *rig) karpv1.NodeClassReference {
+	r.must(r.Apply(r.ctx, oxideNodeClass))
+	return karpv1.NodeClassReference{Group: "karpenter.k8s.oxide", Kind: "OxideNodeClass", Name: "default"}
+}}
+
+// rig is a fresh cluster with one provider and a ready NodePool.
+type rig struct {
+	*cluster.Cluster
+	t      *testing.T
+	ctx    context.Context
+	cancel context.CancelFunc
+	watch  *watch
+	pool   *karpv1.NodePool
+}
+
+func (b *bench) start(t *testing.T, p provider, name string) *rig {
+	config := rack.DefaultConfig()
+	config.NodeLease = nodeLease
+	config.Quota = rack.Resources{CPUs: 16384, Memory: 128 * rack.TiB, Storage: 1024 * rack.TiB}
+	config.Sleds = []rack.SledGroup{{Count: 64, CPUs: 128, Memory: rack.TiB}}
+	dir := filepath.Join(b.dir, name)
+	c, err := cluster.Start(t.Context(), cluster.Options{
+		Dir: dir, Rack: &config, Without: p.without,
+		// The simulator would shorten the interval.
+		Provider: cluster.Extra{Args: append([]string{"--nodeclass-refresh-interval=1m"}, coreArgs...)},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Stop)
+	r := &rig{Cluster: c, t: t}
+	r.ctx, r.cancel = context.WithCancel(t.Context())
+	r.watch = r.startWatch()
+	r.pool = nodePool(p.install(r))
+	r.create(r.pool)
+	r.await("the NodePool is ready", func() bool {
+		r.refresh(r.pool)
+		return r.pool.StatusConditions().Root().IsTrue()
+	})
+	return r
+}
+
+func (r *rig) stop() {
+	r.saveMetrics()
+	r.cancel()
+	r.Stop()
+}
+
+func (r *rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) create(objects ...client.Object) {
+	r.t.Helper()
+	for _, object := range objects {
+		r.must(r.Client.Create(r.ctx, object))
+	}
+}
+
+func (r *rig) refresh(object client.Object) {
+	r.t.Helper()
+	r.must(r.Client.Get(r.ctx, client.ObjectKeyFromObject(object), object))
+}
+
+func (r *rig) patch(object client.Object, format string, args ...any) {
+	r.t.Helper()
+	r.must(r.Client.Patch(r.ctx, object, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...))))
+}
+
+func (r *rig) save(name string, data []byte) {
+	r.t.Helper()
+	r.must(os.WriteFile(filepath.Join(r.Dir, name), data, 0o644))
+}
+
+func (r *rig) await(what string, done func() bool) {
+	r.t.Helper()
+	deadline, progress := time.After(patience), time.Tick(30*time.Second)
+	for !done() {
+		select {
+		case process := <-r.Crashes():
+			r.t.Fatal(process.Err())
+		case <-deadline:
+			r.t.Fatalf("gave up waiting until %s", what)
+		case <-progress:
+			r.t.Logf("waiting until %s: %d nodes, %d running pods", what, r.watch.nodeCount(), r.watch.runningPods())
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// isEmpty asks the API server only once the watch shows no Node.
+func (r *rig) isEmpty() bool {
+	if r.watch.nodeCount() > 0 {
+		return false
+	}
+	var claims karpv1.NodeClaimList
+	r.must(r.Client.List(r.ctx, &claims, client.Limit(1)))
+	if r.Rack == nil || len(claims.Items) > 0 {
+		return len(claims.Items) == 0
+	}
+	state := r.Rack.State()
+	return len(state.Instances)+len(state.Disks) == 0
+}
+
+func (r *rig) claimsInitialised() bool {
+	return r.watch.allNodesLabelled(karpv1.NodeInitializedLabelKey)
+}

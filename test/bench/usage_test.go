@@ -1,0 +1,117 @@
+//go:build bench
+
+package bench
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/google/pprof/profile"
+	"github.com/prometheus/procfs"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+)
+
+func (r *rig) proc(p *cluster.Process) procfs.Proc {
+	proc, err := procfs.NewProc(p.PID())
+	r.must(err)
+	return proc
+}
+
+// cpu is the seconds that a process has used, or zero if the cluster runs without it.
+func (r *rig) cpu(p *cluster.Process) float64 {
+	if p == nil {
+		return 0
+	}
+	stat, err := r.proc(p).Stat()
+	r.must(err)
+	return stat.CPUTime()
+}
+
+// peakMiB is the most that was ever resident, the program's own code included.
+func (r *rig) peakMiB(p *cluster.Process) float64 {
+	if p == nil {
+		return 0
+	}
+	status, err := r.proc(p).NewStatus()
+	r.must(err)
+	return float64(status.VmHWM) / (1 << 20)
+}
+
+var createSeconds = regexp.MustCompile(`(?m)^karpenter_cloudprovider_duration_seconds_sum\{.*method="Create".*\} (\S+)$`)
+
+// timeInCreate sums all calls so far, up to the rack's reply to the start request.
+func (r *rig) timeInCreate() time.Duration {
+	metrics, err := r.Provider.Get(r.ctx, "/metrics")
+	r.must(err)
+	match := createSeconds.FindSubmatch(metrics)
+	if match == nil {
+		r.t.Fatal("the provider does not export the time spent in Create")
+	}
+	seconds, err := strconv.ParseFloat(string(match[1]), 64)
+	r.must(err)
+	return time.Duration(seconds * float64(time.Second))
+}
+
+// profileCPU profiles the provider until stop is called. A profile's length is fixed when it is asked for,
+// so short ones are merged, and the last few seconds are lost.
+func (r *rig) profileCPU(phase string) (stop func()) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	done := make(chan []*profile.Profile, 1)
+	go func() {
+		var parts []*profile.Profile
+		for ctx.Err() == nil {
+			data, _ := r.Provider.Get(ctx, "/debug/pprof/profile?seconds=5")
+			if part, err := profile.ParseData(data); err == nil {
+				parts = append(parts, part)
+			} else {
+				time.Sleep(pollInterval)
+			}
+		}
+		done <- parts
+	}()
+	return func() {
+		cancel()
+		if parts := <-done; len(parts) > 0 {
+			merged, err := profile.Merge(parts)
+			r.must(err)
+			var out bytes.Buffer
+			r.must(merged.Write(&out))
+			r.save("provider-cpu-"+phase+".pprof", out.Bytes())
+		}
+	}
+}
+
+func (r *rig) saveFrom(p *cluster.Process, path, name string) {
+	if p == nil {
+		return
+	}
+	data, err := p.Get(r.ctx, path)
+	if err != nil {
+		r.t.Logf("%s is not saved: %v", name, err)
+		return
+	}
+	r.save(name, data)
+}
+
+func (r *rig) saveHeaps() {
+	r.saveFrom(r.Provider, "/debug/pprof/heap", "provider-heap.pprof")
+	r.saveFrom(r.CCM, "/debug/pprof/heap", "ccm-heap.pprof")
+}
+
+func (r *rig) saveMetrics() {
+	r.saveFrom(r.Provider, "/metrics", "provider-metrics.txt")
+	r.saveFrom(r.CCM, "/metrics", "ccm-metrics.txt")
+	metrics, err := r.Clientset.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(r.ctx)
+	r.must(err)
+	r.save("apiserver-metrics.txt", metrics)
+	if r.Rack != nil {
+		requests, err := json.MarshalIndent(r.Rack.Requests(), "", " ")
+		r.must(err)
+		r.save("rack-requests.json", requests)
+	}
+}
