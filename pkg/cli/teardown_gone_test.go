@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"net/http"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -97,7 +98,7 @@ func TestAReplyLostAtAnyCallIsMendedByTheNextTry(t *testing.T) {
 		w.populate(goneID)
 		var boundaries atomic.Int64
 		w.Rack.SetHook(func(call rack.Call) error {
-			if (call.Done || call.Method != "GET") && boundaries.Add(1) == lose {
+			if (call.Done || call.Method != http.MethodGet) && boundaries.Add(1) == lose {
 				return errors.New("lost")
 			}
 			return nil
