@@ -13,18 +13,27 @@ const (
 	plotTop, plotBottom = 24.0, 190.0
 	offScale            = -10.0
 
+	badgeWidth   = 15
 	holderColors = 6
 )
 
 // mark is a labelled position on an axis.
 type mark struct {
-	At           float64
-	Label, Title string
+	At    float64
+	Label string
+}
+
+// stepMark has its number in a badge, which moves aside if an earlier step's is in the way.
+type stepMark struct {
+	mark
+	Badge float64
+	Title string
 }
 
 type timeAxis struct {
-	end          Seconds
-	Ticks, Steps []mark
+	end   Seconds
+	Ticks []mark
+	Steps []stepMark
 }
 
 func (a timeAxis) x(at Seconds) float64 {
@@ -43,8 +52,11 @@ func (r *Report) timeAxis() timeAxis {
 	for at := Seconds(0); at <= axis.end; at += interval {
 		axis.Ticks = append(axis.Ticks, mark{At: axis.x(at), Label: fmt.Sprintf("%d:%02d", int(at)/60, int(at)%60)})
 	}
+	free := 0.0
 	for i, step := range r.Steps {
-		axis.Steps = append(axis.Steps, mark{axis.x(step.At), fmt.Sprint(i + 1), step.Text})
+		at := axis.x(step.At)
+		axis.Steps = append(axis.Steps, stepMark{mark{at, fmt.Sprint(i + 1)}, max(at, free), step.Text})
+		free = max(at, free) + badgeWidth
 	}
 	return axis
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
@@ -48,6 +49,12 @@ func (r *run) apply(ctx context.Context, set manifest.Set) error {
 		r.applied = append(r.applied, object)
 		if object.GetKind() == "OxideNodeClass" {
 			delete(r.wantedImages, object.GetName())
+		}
+		// The first objects' pods are already waiting while the rest of a large set is applied.
+		if time.Since(r.lookedAt) >= lookInterval {
+			if err := r.watch(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -31,6 +31,7 @@ type run struct {
 
 	began        time.Time
 	view         *view
+	lookedAt     time.Time
 	history      history
 	applied      []manifest.Object
 	undos        []undo
@@ -129,33 +130,40 @@ func (r *run) play(ctx context.Context) error {
 }
 
 func (r *run) watchUntil(ctx context.Context, done func() bool) error {
+	// The quiet counts from the end of the last step, however long that took.
+	r.history.lastChange = r.elapsed()
 	for !done() {
-		if r.elapsed() > r.Timeout {
-			return errTimeout
-		}
-		if err := r.look(ctx); err != nil {
-			return err
-		}
-		r.history.record(r.elapsed(), r.view, r.cluster.Rack.Requests())
-		r.showProgress()
-		if err := errors.Join(r.bindClaims(ctx), r.undoWhatIsDue()); err != nil {
+		if err := r.watch(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// look waits a moment and takes a new view.
+// watch records one more view, and does what it calls for.
+func (r *run) watch(ctx context.Context) error {
+	if r.elapsed() > r.Timeout {
+		return errTimeout
+	}
+	if err := r.look(ctx); err != nil {
+		return err
+	}
+	r.history.record(r.elapsed(), r.view, r.cluster.Rack.Requests())
+	r.showProgress()
+	return errors.Join(r.bindClaims(ctx), r.undoWhatIsDue())
+}
+
+// look takes a new view once one is due.
 func (r *run) look(ctx context.Context) (err error) {
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case process := <-r.cluster.Crashes():
 		return process.Err()
-	case <-time.After(lookInterval):
+	case <-time.After(lookInterval - time.Since(r.lookedAt)):
 	}
 	r.view, err = takeView(ctx, r.cache, r.cluster.Rack)
-	r.view.wantedImages = r.wantedImages
+	r.view.wantedImages, r.lookedAt = r.wantedImages, time.Now()
 	return err
 }
 
