@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -15,7 +16,7 @@ import (
 
 // acquire takes one step towards the addresses that the Service asks for. If it did, the pass's decision is out of date.
 func (j *job) acquire(ctx context.Context) (acquired bool, err error) {
-	if j.invalid != nil {
+	if j.claimant.Frozen {
 		return false, nil
 	}
 	markErr := j.markAddresses(ctx)
@@ -40,6 +41,20 @@ func (j *job) acquire(ctx context.Context) (acquired bool, err error) {
 	return err == nil, errors.Join(markErr, err)
 }
 
+// doubtProblem has the addresses listed again before a new problem is reported, as the user may just have made or freed one.
+func (j *job) doubtProblem(ctx context.Context) (doubted bool) {
+	if j.holding.Problem == nil {
+		j.problem = ""
+		return false
+	}
+	if j.problem == j.holding.Problem.Error() {
+		return false
+	}
+	j.problem = j.holding.Problem.Error()
+	_, err := j.Inventory.FloatingIPs.List(ctx, 0)
+	return err == nil
+}
+
 // markAddresses marks those that the Service has adopted, and keeps the marks of the others up to date.
 func (j *job) markAddresses(ctx context.Context) error {
 	mark := j.claimant.Owner.String()
@@ -59,14 +74,14 @@ func (j *job) markAddresses(ctx context.Context) error {
 }
 
 func (j *job) allocate(ctx context.Context, allocation address.Allocation) error {
-	// This list is a fresh one if the reply to an earlier create was lost.
-	existing, err := j.Inventory.FloatingIPs.List(ctx, addressMaxAge)
+	// The address may be there after all: made by a create whose reply was lost, or by hand a moment ago.
+	existing, err := j.Inventory.FloatingIPs.List(ctx, time.Second)
 	if err != nil {
 		return err
 	}
 	owner := j.claimant.Owner
 	isNew := func(ip oxide.FloatingIP) bool {
-		return owner.Owns(ip.Description) && !slices.ContainsFunc(j.holding.All(), func(held address.Address) bool { return held.ID == ip.ID })
+		return !j.fleet.floating.Has(ip.IP) && (owner.Owns(ip.Description) || ip.IP == allocation.IP || slices.Contains(j.claimant.Shown, ip.IP))
 	}
 	if slices.ContainsFunc(existing, isNew) {
 		return nil

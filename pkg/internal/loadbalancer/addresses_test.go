@@ -181,9 +181,10 @@ func TestBorrowedAddressIsOnlyDetached(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(w *world) {
 				w.addNodes("a")
+				w.serve("earlier", 80)
 				mine := w.addFloatingIP(rack.Address{Name: "ingress-1", Description: "In DNS."})
-				w.restart()
 				w.serve("web", 443, annotated(spec.FloatingIPName, "ingress-1"))
+				w.wantNoEvent(reasonNoAddress)
 				w.must(want("address", w.address("web").ID, mine.ID))
 				end(w)
 				w.wait(20 * time.Minute)
@@ -299,6 +300,16 @@ func TestAddressOfOxidesControllerIsAdoptedInPlace(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAddressMadeSinceTheLastListIsAdoptedToo(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.serve("earlier", 80)
+		ip := w.addFloatingIP(rack.Address{Name: "kubernetes-default-web", Description: oxideDescription, Instance: "a"})
+		w.serve("web", 443, showing(ip.IP.String(), w.privateIPs("a")[0]))
+		w.must(errors.Join(want("address", w.address("web").ID, ip.ID), want("floating IPs", len(w.rack.State().FloatingIPs), 2)))
+	})
 }
 
 func TestRestoredServiceTakesBackItsAddress(t *testing.T) {

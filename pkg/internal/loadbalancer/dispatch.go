@@ -36,6 +36,8 @@ type memory struct {
 	refused        map[string]time.Time
 	lent           map[string]string
 	servedPorts    []spec.Port
+	// problem is the last one with the addresses that a fresh list has confirmed.
+	problem string
 	// warned holds when each warning was last raised.
 	warned map[string]time.Time
 }
@@ -45,7 +47,7 @@ type state struct {
 	memory
 	// working is closed when the job that is under way ends. It is nil when there is none.
 	working chan struct{}
-	// goal is the node to which that job may attach addresses.
+	// goal is the node that this job may put in the status.
 	goal string
 
 	// The rest is about the last job. plan sums up what it was given.
@@ -118,7 +120,7 @@ func (s *state) dueAt(plan string) time.Time {
 func (r *Reconciler) begin(b *balancer, f *fleet) *job {
 	s := r.stateOf(b.service.UID)
 	s.working = make(chan struct{})
-	if b.target != nil && b.target != b.holder {
+	if b.target != nil && !b.decision.Blocked {
 		s.goal = b.target.Name
 	}
 	j := &job{Reconciler: r, balancer: b, fleet: f, memory: s.memory}

@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -222,6 +223,17 @@ func TestFailedHolderIsLeftToRestartWhenNoNodeCanTakeOver(t *testing.T) {
 		w.serve("web", 443)
 		w.wantNoWrites(time.Minute, func() { w.must(w.rack.FailInstance("a")) })
 		w.wantEvent("Warning NoNodeForFloatingIP", "1 not healthy")
+	})
+}
+
+func TestFailedHoldersAreLeftToRestartWhenMostNodesAreDown(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a", "b", "c")
+		w.serve("web", 443)
+		w.must(errors.Join(w.rack.FailInstance("a"), w.rack.FailInstance("b")))
+		w.wait(time.Minute)
+		w.must(want("stops", w.rack.Requests().Of("instance_stop").Total(), 0))
+		w.wantEvent("Warning FloatingIPMoveBlocked")
 	})
 }
 

@@ -44,6 +44,8 @@ type fleet struct {
 	byName     map[string]*member
 	byInstance map[string]*member
 	byIP       map[netip.Addr]*member
+	// floating are the project's floating IPs at that moment.
+	floating sets.Set[netip.Addr]
 }
 
 // surroundings is what members are made from, beside their Nodes.
@@ -69,6 +71,7 @@ func (r *Reconciler) surveyFleet(hosts map[string]firewall.Host, ips []oxide.Flo
 		byName:     make(map[string]*member, len(nodes)),
 		byInstance: make(map[string]*member, len(nodes)),
 		byIP:       make(map[netip.Addr]*member, len(nodes)),
+		floating:   around.floating,
 	}
 	for _, node := range nodes {
 		if id, err := ownership.InstanceID(node.Spec.ProviderID); err == nil {

@@ -41,12 +41,10 @@ type job struct {
 }
 
 func (j *job) run(ctx context.Context) outcome {
-	mistake := cmp.Or(j.invalid, j.holding.Problem)
-	if j.invalid != nil {
-		j.warn(reasonInvalid, j.invalid.Error()+". The Service's addresses and firewall rules stay as they are")
-	} else if mistake != nil {
-		j.warn(reasonNoAddress, mistake.Error())
+	if j.doubtProblem(ctx) {
+		return outcome{resumeAt: j.Clock.Now()}
 	}
+	mistake := j.reportMistake()
 	acquired, addressErr := j.acquire(ctx)
 	if acquired {
 		return outcome{resumeAt: j.Clock.Now()}
@@ -83,6 +81,18 @@ func (j *job) run(ctx context.Context) outcome {
 	return outcome{err: cmp.Or(mistake, j.unservedError()), resumeAt: resumeAt}
 }
 
+// reportMistake returns what only the user can put right.
+func (j *job) reportMistake() error {
+	if j.invalid != nil {
+		j.warn(reasonInvalid, j.invalid.Error()+". The Service's addresses and firewall rules stay as they are")
+		return j.invalid
+	}
+	if j.holding.Problem != nil {
+		j.warn(reasonNoAddress, j.holding.Problem.Error())
+	}
+	return j.holding.Problem
+}
+
 // isInPlace reports whether the target has every address that should serve.
 func (j *job) isInPlace() bool {
 	return j.target != nil && !slices.ContainsFunc(j.holding.Serving, func(held address.Address) bool {
@@ -94,7 +104,7 @@ func (j *job) unservedError() error {
 	switch {
 	case j.decision.Unserved != "":
 		return errors.New(j.decision.Unserved)
-	case j.decision.Blocked && j.target == nil:
+	case j.decision.Blocked && !slices.Contains(j.listed, j.target):
 		return errors.New("waiting for another Service to give up a port on node " + j.decision.Node)
 	}
 	return nil

@@ -72,7 +72,7 @@ func (r *Reconciler) forgetGone(balancers []*balancer) {
 }
 
 func (r *Reconciler) place(balancers []*balancer, f *fleet, quiet silence) {
-	placed := slices.DeleteFunc(slices.Clone(balancers), func(b *balancer) bool { return b.active && len(b.holding.Serving) == 0 })
+	placed := slices.Clone(balancers)
 	// When an edit makes two Services clash, it is the edited one that has to go.
 	slices.SortStableFunc(placed, func(a, b *balancer) int { return cmp.Compare(r.newPorts(a), r.newPorts(b)) })
 	nodes := make([]placement.Node, len(f.members))
@@ -106,7 +106,7 @@ func (r *Reconciler) demandOf(b *balancer, quiet silence) placement.Demand {
 	demand := placement.Demand{
 		Ports: b.spec.Ports, Addresses: len(b.holding.Serving), NodeSelector: b.spec.NodeSelector, Local: b.spec.Local,
 		Namespace: b.service.Namespace, PodSelector: b.service.Spec.Selector,
-		Refused: maps.Clone(s.refused), Pinned: !b.active, Stuck: s.stuck, Patient: s.patient,
+		Refused: maps.Clone(s.refused), Pinned: !b.active || len(b.holding.Serving) == 0, Stuck: s.stuck, Patient: s.patient,
 	}
 	maps.DeleteFunc(demand.Refused, func(_ string, at time.Time) bool { return quiet.now.Sub(at) > refusalRest })
 	if b.spec.Local {
@@ -128,7 +128,9 @@ func (r *Reconciler) demandOf(b *balancer, quiet silence) placement.Demand {
 		demand.Holder = b.holder.Name
 		demand.HolderSilent = quiet.isSilent(b.holder.heartbeat, b.spec.FailoverAfter)
 		// A suspect control plane also misreports readiness and endpoints. The rack's word still counts.
-		demand.Pinned = demand.Pinned || (quiet.suspect && isUp(b.holder.state) && b.holder.Outlook == placement.Lasting)
+		if quiet.suspect && isUp(b.holder.state) && b.holder.Outlook == placement.Lasting && slices.Contains(b.listed, b.holder) {
+			demand.Pinned = true
+		}
 	}
 	return demand
 }

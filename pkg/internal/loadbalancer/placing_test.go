@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
@@ -31,6 +32,26 @@ func TestLocalAddressFollowsThePod(t *testing.T) {
 			w.within(time.Second, w.served("web", node))
 			w.must(want("address", w.address("web").IP, ip))
 		}
+	})
+}
+
+func TestLocalMoveIsPlannedWhileTheOldPodStillServes(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a", "b")
+		w.setEndpoints("web", "a")
+		w.serve("web", 443, local)
+		slices := w.kube.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)
+		slice, err := slices.Get(w.t.Context(), "web", metav1.GetOptions{})
+		w.must(err)
+		slice.Endpoints = []discoveryv1.Endpoint{
+			{NodeName: new("a"), Conditions: discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true)}},
+			{NodeName: new("b")},
+		}
+		_, err = slices.Update(w.t.Context(), slice, metav1.UpdateOptions{})
+		w.must(err)
+		w.wait(time.Second)
+		w.must(errors.Join(want("holder", w.holder("web"), "a"), want("entries in the status", len(shown(w.service("web"))), 3)))
+		w.within(time.Second, w.served("web", "b"))
 	})
 }
 

@@ -69,7 +69,10 @@ func (j *job) ingress() []corev1.LoadBalancerIngress {
 
 // mayList keeps a port on a node from being listed by two Services, wherever somebody has put an address.
 func (j *job) mayList(m *member) bool {
-	return m == j.target || (slices.Contains(j.listed, m) && !j.decision.Cause.IsClash())
+	if slices.Contains(j.listed, m) {
+		return m == j.target || !j.decision.Cause.IsClash()
+	}
+	return m == j.target && !j.decision.Blocked
 }
 
 func (j *job) condition(addressErr, moveErr error) metav1.Condition {

@@ -120,7 +120,7 @@ func (b *board) keepHolder(d int) {
 		return
 	}
 	b.assign(d, n)
-	decision.HolderServes = true
+	decision.HolderServes, decision.Blocked = true, b.isBlocked(d, n)
 	if b.nodes[n].Outlook != Lasting {
 		decision.Cause = Leaving
 	}
@@ -145,8 +145,13 @@ func (b *board) movers() []int {
 func (b *board) move(d int) {
 	if n := b.best(d); n != nowhere {
 		b.assign(d, n)
-		b.decisions[d].Blocked = b.clashes(d, b.occupied[n])
+		b.decisions[d].Blocked = b.isBlocked(d, n)
 	}
+}
+
+// isBlocked reports whether demand d has yet to take its ports on node n, and another has yet to give one of them up.
+func (b *board) isBlocked(d, n int) bool {
+	return b.clashes(d, b.occupied[n]) && !slices.Contains(b.demands[d].Occupied, b.nodes[n].Name)
 }
 
 // settle deals with a demand that found no node. It stays on its holder where that harms nobody,
@@ -158,6 +163,6 @@ func (b *board) settle(d int) {
 	b.decisions[d].Unserved = b.explain(d)
 	if n := b.holder[d]; n != nowhere && b.forbidden(d, n) == NoObstacle {
 		b.assigned[n] = append(b.assigned[n], d)
-		b.decisions[d].Node = b.nodes[n].Name
+		b.decisions[d].Node, b.decisions[d].Blocked = b.nodes[n].Name, b.isBlocked(d, n)
 	}
 }

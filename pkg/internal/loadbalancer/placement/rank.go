@@ -41,7 +41,7 @@ func (b *board) best(d int) int {
 		if _, refused := demand.Refused[b.nodes[n].Name]; refused || b.toTake(d, n) != NoObstacle || !b.improves(d, n) {
 			return
 		}
-		if r |= when(b.clashes(d, b.occupied[n]), blocked); r < lowest {
+		if r |= when(b.isBlocked(d, n), blocked); r < lowest {
 			best, lowest = n, r
 		}
 	}
