@@ -29,7 +29,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 
-// remembered bounds what is kept about removals, reboots and refusals.
+// remembered bounds what is kept for each instance that is being removed or rebooted.
 const remembered = 5000
 
 // Settings are the provider's flags.
@@ -77,8 +77,7 @@ type CloudProvider struct {
 	metrics    *metrics
 	// handovers holds, by instance ID, when we first wanted to stop it, and reboots the last operation sent.
 	handovers, reboots *lru.Cache
-	// refusedAt holds, by NodePool name, when a launch was last given up.
-	refusedAt *lru.Cache
+	history            *history
 
 	mu     sync.Mutex
 	census census
@@ -97,7 +96,7 @@ func New(cfg Config) *CloudProvider {
 		metrics:   newMetrics(cfg.Registerer),
 		handovers: lru.New(remembered),
 		reboots:   lru.New(remembered),
-		refusedAt: lru.New(remembered),
+		history:   newHistory(),
 		menus:     map[types.UID]*menu{},
 	}
 	p.terminator = instance.NewTerminator(cfg.Inventory, func(claim types.UID) {

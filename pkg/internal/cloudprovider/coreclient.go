@@ -29,7 +29,7 @@ type coreClient struct {
 func (c coreClient) Create(ctx context.Context, object client.Object, opts ...client.CreateOption) error {
 	if injection.GetControllerName(ctx) == "static.provisioning" {
 		nodePool := object.GetLabels()[karpv1.NodePoolLabelKey]
-		if at, refused := c.provider.refusedAt.Get(nodePool); refused && c.provider.Clock.Since(at.(time.Time)) < staticPause {
+		if c.provider.Clock.Since(c.provider.history.of(nodePool).refused) < staticPause {
 			return fmt.Errorf("a launch of NodePool %s has just been refused", nodePool)
 		}
 	}

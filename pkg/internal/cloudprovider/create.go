@@ -36,7 +36,7 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		refusal = capacity.Refuse(capacity.TimedOut, err.Error())
 	}
 	p.launcher.Abandon(ctx, p.mark(claim))
-	p.refusedAt.Add(claim.Labels[karpv1.NodePoolLabelKey], p.Clock.Now())
+	p.history.record(claim.Labels[karpv1.NodePoolLabelKey], func(h *poolHistory) { h.refused = p.Clock.Now() })
 	p.metrics.refusals.WithLabelValues(string(refusal.Cause)).Inc()
 	p.warn(claim, refusal.Reason(), refusal.Error())
 	return nil, karpcloud.NewInsufficientCapacityError(refusal)
@@ -73,6 +73,7 @@ func (p *CloudProvider) create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	if err != nil {
 		return nil, err
 	}
+	p.history.record(where.nodePool, func(h *poolHistory) { h.launched = p.Clock.Now() })
 	return o.fulfilled(launched), nil
 }
 

@@ -83,8 +83,14 @@ func (p *CloudProvider) earmark(claim *karpv1.NodeClaim) {
 	for _, condition := range claim.Status.Conditions {
 		reason := karpv1.DisruptionReason(condition.Reason)
 		if condition.Type == karpv1.ConditionTypeDisruptionReason && (reason == karpv1.DisruptionReasonDrifted || reason == karpv1.DisruptionReasonUnhealthy) {
+			nodePool, chosen := claim.Labels[karpv1.NodePoolLabelKey], condition.LastTransitionTime.Time
+			p.history.record(nodePool, func(h *poolHistory) {
+				if chosen.After(h.disrupted) {
+					h.disrupted = chosen
+				}
+			})
 			p.ledger.Earmark(claim.UID, capacity.Earmark{
-				NodePool:  claim.Labels[karpv1.NodePoolLabelKey],
+				NodePool:  nodePool,
 				Resources: oxide.Resources{CPUs: shape.CPUs, Memory: shape.MemoryGiB * oxide.GiB, Storage: storageOf(claim)},
 			})
 		}

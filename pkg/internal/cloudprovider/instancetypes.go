@@ -60,6 +60,11 @@ func (p *CloudProvider) market(ctx context.Context, nodePool *karpv1.NodePool, n
 		room: p.ledger.Room(), rests: p.refusals.Rests(),
 		inUse: nodes.shapes, freedStorage: nodes.freedStorage(template.Need(instance.Size{}).Storage),
 	}
+	// A node frees its place on a sled and its addresses too, which may cure a refusal. Once a removal has
+	// failed to, more would only empty the NodePool.
+	if now.lasting = now.rests; !p.history.of(nodePool.Name).lacksSuccessor() {
+		now.lasting = now.rests.Lasting()
+	}
 	requirements := requirementsOf(nodePool)
 	for i, v := range now.variants {
 		if accepts(requirements, map[string]string{v1alpha1.LabelCPUPlatform: string(v.platform)}) {

@@ -17,6 +17,8 @@ type market struct {
 	allowed uint8
 	room    capacity.Room
 	rests   capacity.Rests
+	// lasting are the rests that removing a node is not expected to cure.
+	lasting capacity.Rests
 	// inUse are the shapes of the NodePool's nodes, and freedStorage is what removing one gives back.
 	inUse        []instancetype.Shape
 	freedStorage int64
@@ -62,7 +64,6 @@ func (m *market) offer(shape instancetype.Shape) offer {
 }
 
 // canRelaunch reports whether removing a node of the shape would make room for a new one.
-// It frees a place on a sled and its addresses too, so only a rejected NodeClass outlasts it.
 func (m *market) canRelaunch(shape instancetype.Shape, v variant) bool {
 	if !slices.Contains(m.inUse, shape) {
 		return false
@@ -70,5 +71,5 @@ func (m *market) canRelaunch(shape instancetype.Shape, v variant) bool {
 	need := m.template.Need(v.size(shape))
 	freed := need
 	freed.Storage = m.freedStorage
-	return m.room.FitsAfter(freed, need) && m.template.Resting(m.rests.Lasting(), v.size(shape)) == nil
+	return m.room.FitsAfter(freed, need) && m.template.Resting(m.lasting, v.size(shape)) == nil
 }

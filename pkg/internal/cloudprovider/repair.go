@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	// rebootAfter outlasts the rack's own restart of a failed instance, which may wait 5 minutes.
-	rebootAfter  = 10 * time.Minute
-	replaceAfter = 30 * time.Minute
+	// unreadyAfter outlasts the rack's own restart of a failed instance, which may wait 5 minutes.
+	unreadyAfter = 10 * time.Minute
+	// diagnosedAfter is short, because what the Node Problem Detector reports does not pass by itself.
+	diagnosedAfter = 30 * time.Second
+	replaceAfter   = 30 * time.Minute
 	// drainTime bounds the drain of a node whose kubelet may still answer.
 	drainTime = 5 * time.Minute
 
@@ -31,17 +33,17 @@ func (p *CloudProvider) RepairPolicies() []karpcloud.RepairPolicy {
 	// The policy with no reason is the fallback that Karpenter requires.
 	policies := []karpcloud.RepairPolicy{{
 		ConditionType: readonlyFilesystem, ConditionStatus: corev1.ConditionTrue,
-		TolerationDuration: rebootAfter, TerminationGracePeriod: new(drainTime), Action: karpcloud.ReplaceNode,
+		TolerationDuration: diagnosedAfter, TerminationGracePeriod: new(drainTime), Action: karpcloud.ReplaceNode,
 	}}
 	for _, hung := range []karpcloud.RepairPolicy{
 		// A silent kubelet evicts nothing.
-		{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionUnknown, TerminationGracePeriod: new(time.Duration(0))},
-		{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionFalse, TerminationGracePeriod: new(drainTime)},
-		{ConditionType: kernelDeadlock, ConditionStatus: corev1.ConditionTrue, TerminationGracePeriod: new(drainTime)},
+		{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionUnknown, TolerationDuration: unreadyAfter, TerminationGracePeriod: new(time.Duration(0))},
+		{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionFalse, TolerationDuration: unreadyAfter, TerminationGracePeriod: new(drainTime)},
+		{ConditionType: kernelDeadlock, ConditionStatus: corev1.ConditionTrue, TolerationDuration: diagnosedAfter, TerminationGracePeriod: new(drainTime)},
 	} {
 		hung.ReasonRegex = ".*"
 		reboot, replace := hung, hung
-		reboot.TolerationDuration, reboot.Action = rebootAfter, karpcloud.RebootNode
+		reboot.Action = karpcloud.RebootNode
 		replace.TolerationDuration, replace.Action = replaceAfter, karpcloud.ReplaceNode
 		policies = append(policies, reboot, replace)
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -82,6 +83,24 @@ func TestFullSledsAlsoLetANodeBeRemovedFirst(t *testing.T) {
 	f.launch(f.claim("4-16"))
 	f.wantRefused(f.claim("4-16"), "NoSledFits")
 	want(t, "slots", f.slots("4-16"), 0)
+}
+
+func TestARefusedRelaunchStopsFurtherRemovalsUntilALaunchSucceeds(t *testing.T) {
+	f := newFixture(t, sleds(rack.SledGroup{CPUs: 8}))
+	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.Spec.ReservedCapacity = true })
+	f.launch(f.claim("4-16"))
+	rolled := f.launch(f.claim("4-16"))
+	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.Spec.CPUPlatform = v1alpha1.CPUPlatformTurin })
+	f.Clock.Step(time.Second)
+	rolled.StatusConditions(status.WithClock(f.Clock)).SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonDrifted), "")
+	f.remove(rolled)
+	f.wantRefused(f.claim("4-16"), "NoSledFits")
+	want(t, "slots", f.slots("4-16"), -1)
+
+	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.Spec.CPUPlatform = "" })
+	f.launch(f.claim("4-16"))
+	f.wantRefused(f.claim("4-16"), "NoSledFits")
+	want(t, "slots once the node has a successor", f.slots("4-16"), 0)
 }
 
 func TestWhatARolledNodeFreesIsKeptForItsRelaunch(t *testing.T) {
