@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
 const (
@@ -68,7 +69,10 @@ func build(t *testing.T, suite string) string {
 }
 
 func (s shard) run(t *testing.T, program string, passed *atomic.Int64) {
+	config := rack.DefaultConfig()
+	config.Latency.Boot = s.boot
 	c, err := cluster.Start(t.Context(), cluster.Options{
+		Rack:     &config,
 		Dir:      absolute(t, outputDir, s.name),
 		Provider: cluster.Extra{Args: []string{"--feature-gates=" + featureGates}},
 	})
@@ -77,7 +81,7 @@ func (s shard) run(t *testing.T, program string, passed *atomic.Int64) {
 
 	report := filepath.Join(c.Dir, "report.json")
 	must(t, os.RemoveAll(report))
-	suite, err := c.Run(cluster.Command{Name: "suite", Path: program, Env: []string{"KUBECONFIG=" + c.Kubeconfig}, Args: append(s.filters(),
+	suite, err := c.Run(cluster.Command{Name: "suite", Path: program, Env: []string{"KUBECONFIG=" + c.Kubeconfig, "OUTPUT_DIR=" + c.Dir}, Args: append(s.filters(),
 		"--default-nodeclass="+absolute(t, "testdata", "nodeclass.yaml"),
 		"--default-nodepool="+absolute(t, "testdata", s.nodePool),
 		"--repair-condition=ReadonlyFilesystem=True",

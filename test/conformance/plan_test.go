@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // file is one of the suites' test files. Specs are named by a part of their text.
@@ -16,7 +17,9 @@ type file struct {
 	suite, name string
 	// nodePool is in testdata, by default nodepool.yaml.
 	nodePool string
-	// slow specs wait out one of Karpenter's timeouts. Each gets a simulator of its own, under this name.
+	// boot is how long a guest takes to boot.
+	boot time.Duration
+	// slow specs, or groups of them, each get a simulator of their own, under this name.
 	slow map[string]string
 	// inapplicable specs are explained in docs/conformance.md.
 	inapplicable []string
@@ -24,18 +27,23 @@ type file struct {
 
 // files has the longest first. No spec of defaultconstraints or terminatefirst applies.
 var files = []file{
-	{suite: "disruption", name: "drift", slow: map[string]string{
+	{suite: "disruption", name: "drift", inapplicable: []string{"NodePool Drift NodeRequirements"}, slow: map[string]string{
 		"unregistered":  "if the replacement node never registers",
 		"uninitialized": "if the replacement node registers but never initialized",
 	}},
 	{suite: "regression", name: "nodeclaim", slow: map[string]string{"timeout": "after the registration timeout"}},
-	{suite: "regression", name: "capacitybuffer", nodePool: "nodepool-small.yaml"},
+	{
+		suite: "regression", name: "capacitybuffer", nodePool: "nodepool-small.yaml", slow: map[string]string{"edge": "Edge Cases"},
+		// Karpenter notices only every 30 s that a node holds a buffer, and removes an empty node after 15 s.
+		// A node that is ready sooner than any VM could be is therefore sometimes removed.
+		boot: 20 * time.Second,
+	},
 	{suite: "disruption", name: "repair", inapplicable: []string{"Kubelet conditions"}},
 	{suite: "regression", name: "staticcapacity"},
 	{suite: "disruption", name: "termination"},
 	{suite: "regression", name: "integration", inapplicable: []string{"host ports of uncached daemonset pods"}},
 	{suite: "disruption", name: "reboot"},
-	{suite: "regression", name: "chaos"},
+	{suite: "regression", name: "chaos", slow: map[string]string{"emptiness": "when emptiness is enabled"}},
 	{suite: "disruption", name: "expiration"},
 	{suite: "regression", name: "perf"},
 }
@@ -43,13 +51,14 @@ var files = []file{
 // shard is the specs of a file that share a simulator.
 type shard struct {
 	name, suite, file, nodePool string
+	boot                        time.Duration
 	// focus is empty for all specs but those to skip.
 	focus string
 	skip  []string
 }
 
 func (f file) shards() (shards []shard) {
-	base := shard{name: f.name, suite: f.suite, file: f.name + "_test.go", nodePool: cmp.Or(f.nodePool, "nodepool.yaml")}
+	base := shard{name: f.name, suite: f.suite, file: f.name + "_test.go", nodePool: cmp.Or(f.nodePool, "nodepool.yaml"), boot: f.boot}
 	rest := base
 	rest.skip = slices.Clone(f.inapplicable)
 	for _, name := range slices.Sorted(maps.Keys(f.slow)) {

@@ -15,6 +15,7 @@ spec:
     spec:
       nodeClassRef: {group: karpenter.k8s.oxide, kind: OxideNodeClass, name: default}
       requirements:
+      - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
       # Small nodes, so that there are several to watch.
       - {key: karpenter.k8s.oxide/instance-cpu, operator: Lt, values: ["5"]}
   disruption:

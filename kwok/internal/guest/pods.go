@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/kwok/pkg/apis/internalversion"
 	"sigs.k8s.io/kwok/pkg/apis/v1alpha1"
@@ -41,12 +42,14 @@ type podRunner struct {
 
 	mu             sync.Mutex
 	lastV4, lastV6 netip.Addr
+	// podIPs lets a stage be played twice for one pod.
+	podIPs map[types.UID]ipList
 }
 
 func startPods(ctx context.Context, f *fleet, pods cache.SharedIndexInformer) (*podRunner, error) {
 	r := &podRunner{
 		fleet: f, pods: pods.GetIndexer(), events: make(chan informer.Event[*corev1.Pod]), done: ctx.Done(),
-		lastV4: netip.MustParseAddr("10.128.0.0"), lastV6: netip.MustParseAddr("fd00:10:128::"),
+		lastV4: netip.MustParseAddr("10.128.0.0"), lastV6: netip.MustParseAddr("fd00:10:128::"), podIPs: map[types.UID]ipList{},
 	}
 	stages, err := loadStages()
 	if err != nil {
@@ -58,9 +61,9 @@ func startPods(ctx context.Context, f *fleet, pods cache.SharedIndexInformer) (*
 		PlayStageParallelism: podWorkers,
 		NodeGetFunc:          func(node string) (*controllers.NodeInfo, bool) { return nil, f.kubelet(node) != nil },
 		FuncMap: gotpl.FuncMap{
-			"HostIPs":   r.hostIPs,
-			"NewPodIPs": r.newPodIPs,
-			"Healthy":   func(labels map[string]any) bool { return labels[stageLabel] != "unhealthy" },
+			"HostIPs": r.hostIPs,
+			"PodIPs":  r.assignIPs,
+			"Healthy": func(labels map[string]any) bool { return labels[stageLabel] != "unhealthy" },
 		},
 	})
 	if err != nil {
@@ -102,6 +105,7 @@ func (r *podRunner) watch(pods cache.SharedIndexInformer) error {
 		DeleteFunc: func(object any) {
 			if pod, ok := object.(*corev1.Pod); ok {
 				r.send(informer.Deleted, pod)
+				r.forgetIPs(pod.UID)
 			}
 		},
 	})
@@ -142,40 +146,4 @@ func needsKubelet(pod *corev1.Pod) bool {
 		ready = ready || condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
 	}
 	return ready != (pod.Labels[stageLabel] != "unhealthy")
-}
-
-// ipList has the shape in which a template sees a pod's status.podIPs.
-type ipList []map[string]string
-
-func (l ipList) with(address netip.Addr) ipList {
-	return append(l, map[string]string{"ip": address.String()})
-}
-
-func (r *podRunner) hostIPs(node string) (ips ipList) {
-	for _, address := range r.addresses(node) {
-		ips = ips.with(address)
-	}
-	return ips
-}
-
-// newPodIPs gives a pod an address in each family that its node has. None is used twice.
-func (r *podRunner) newPodIPs(node string) (ips ipList) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, address := range r.addresses(node) {
-		last := &r.lastV4
-		if address.Is6() {
-			last = &r.lastV6
-		}
-		*last = last.Next()
-		ips = ips.with(*last)
-	}
-	return ips
-}
-
-func (r *podRunner) addresses(node string) []netip.Addr {
-	if k := r.fleet.kubelet(node); k != nil {
-		return primaryAddresses(k.instance)
-	}
-	return nil
 }

@@ -13,7 +13,7 @@ spec:
       {{ $ready := Healthy .metadata.labels }}
       {{ $hostIPs := HostIPs .spec.nodeName }}
       {{ $podIPs := $hostIPs }}
-      {{ if not .spec.hostNetwork }}{{ $podIPs = or .status.podIPs (NewPodIPs .spec.nodeName) }}{{ end }}
+      {{ if not .spec.hostNetwork }}{{ $podIPs = or .status.podIPs (PodIPs .spec.nodeName .metadata.uid) }}{{ end }}
       phase: Running
       {{ if not .status.startTime }}
       startTime: {{ $now }}
