@@ -47,7 +47,8 @@ type Config struct {
 type Controller struct {
 	Config
 	metrics *metrics
-	// downSince survives the state changes of one outage, such as from failed to stopped. It is by NodeClaim.
+	// downSince survives the state changes of one outage, such as from failed to stopped. It is by NodeClaim,
+	// and nil until the first survey.
 	downSince map[types.UID]time.Time
 }
 
@@ -80,7 +81,11 @@ func (c *Controller) Check(ctx context.Context) error {
 	}
 	plan := diagnose(machines, c.Settings, c.Clock.Now())
 	c.reportHalts(plan.halted)
-	var errs []error
+	// The wait starts again once the alarm is over, so that the last instances get time to be started too.
+	for _, m := range plan.spared {
+		c.downSince[m.claim.UID] = c.Clock.Now()
+	}
+	errs := []error{c.liftVetoes(ctx, machines)}
 	for _, m := range plan.deadLaunches {
 		errs = append(errs, c.replaceLaunch(ctx, m))
 	}
@@ -96,13 +101,13 @@ func (c *Controller) survey(ctx context.Context) ([]machine, error) {
 	if err := c.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing NodeClaims: %w", err)
 	}
+	if _, err := c.Inventory.Instances.List(ctx, snapshotAge); err != nil {
+		return nil, fmt.Errorf("listing instances: %w", err)
+	}
 	var machines []machine
 	downSince := map[types.UID]time.Time{}
 	for i := range claims.Items {
-		m, ours, err := c.examine(ctx, &claims.Items[i])
-		if err != nil {
-			return nil, err
-		}
+		m, ours := c.examine(&claims.Items[i])
 		if !ours {
 			continue
 		}
@@ -115,33 +120,42 @@ func (c *Controller) survey(ctx context.Context) ([]machine, error) {
 	return machines, nil
 }
 
-func (c *Controller) examine(ctx context.Context, claim *karpv1.NodeClaim) (m machine, ours bool, err error) {
-	id, parseErr := ownership.InstanceID(claim.Status.ProviderID)
-	if skip := parseErr != nil || isTerminating(claim); skip {
-		return machine{}, false, nil
+// examine sends no request, so that many instances vanishing together cannot flood the rack.
+func (c *Controller) examine(claim *karpv1.NodeClaim) (m machine, ours bool) {
+	id, err := ownership.InstanceID(claim.Status.ProviderID)
+	if err != nil || isTerminating(claim) {
+		return machine{}, false
 	}
 	joinedAt, joined := conditions.TrueSince(claim, karpv1.ConditionTypeRegistered)
-	m = machine{claim: claim, instanceID: id, joined: joined, since: c.Clock.Now()}
-	instance, err := c.Inventory.Instances.Get(ctx, id, snapshotAge)
-	switch {
-	case oxide.IsGone(err):
-		m.state = oxide.Destroyed
-		return m, true, nil
-	case err != nil:
-		return machine{}, false, fmt.Errorf("reading the instance of NodeClaim %s: %w", claim.Name, err)
+	m = machine{claim: claim, instanceID: id, joined: joined, state: oxide.Destroyed, since: c.Clock.Now()}
+	instance, listed := c.Inventory.Instances.Peek(id)
+	if !listed {
+		return m, true
 	}
 	m.state = instance.State
 	// A node can join before the snapshot has seen its start end. Conditions are timed to the second.
 	if m.state == oxide.Starting && instance.StateChanged.Before(joinedAt.Add(time.Second)) {
 		m.state = oxide.Running
 	}
-	if since, known := c.downSince[claim.UID]; known {
-		m.since = since
-	} else if instance.StateChanged.Before(m.since) {
-		m.since = instance.StateChanged
-	}
+	m.since = c.outageBegan(claim, instance)
 	_, ours = ownership.Ours(instance.Description, c.ClusterID, ownership.NodeClaim)
-	return m, ours, nil
+	return m, ours
+}
+
+// outageBegan is when our patience with an instance that does not run began.
+func (c *Controller) outageBegan(claim *karpv1.NodeClaim, instance oxide.Instance) time.Time {
+	since, known := c.downSince[claim.UID]
+	switch {
+	case instance.State == oxide.Starting:
+		// A start gets all its time, however long the instance was down before.
+		return instance.StateChanged
+	case known:
+		return since
+	case c.downSince == nil:
+		// What stopped the provider may have stopped the instance too, and still be passing.
+		return c.Clock.Now()
+	}
+	return instance.StateChanged
 }
 
 // isTerminating reports whether the instance is down, or soon will be, because Karpenter is removing it.

@@ -106,6 +106,7 @@ func TestADeadNodeIsFencedAndReplacedAfterTwoMinutes(t *testing.T) {
 		t.Run(string(state), func(t *testing.T) {
 			f := newFixture(t)
 			ids := f.nodes(3)
+			f.run(time.Minute)
 			oxidetest.Must(t, f.Rack.ForceState(ids[1], state))
 			f.run(115 * time.Second)
 			f.wantDeleted()
@@ -120,6 +121,7 @@ func TestADeadNodeIsFencedAndReplacedAfterTwoMinutes(t *testing.T) {
 func TestANodeThatComesBackAtTheLastMomentStays(t *testing.T) {
 	f := newFixture(t)
 	id := f.nodes(1)[0]
+	f.run(time.Minute)
 	oxidetest.Must(t, f.Rack.ForceState(id, rack.Failed))
 	f.run(115 * time.Second)
 	_, err := f.Inventory.Instances.List(t.Context(), 0)
@@ -165,11 +167,61 @@ func TestAnnotationsHoldADeadNode(t *testing.T) {
 			f.run(10 * time.Minute)
 			f.wantDeleted()
 			f.events.Want(t, "DeadNodeHeld", "karpenter.sh/do-not-")
+			f.wantVeto(true)
 			if writes := f.Rack.Requests().Writes(); writes.Total() > 0 {
 				t.Errorf("wrote to the rack: %v", writes)
 			}
 		})
 	}
+}
+
+func (f *fixture) patchNode(patch string) {
+	f.t.Helper()
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-0"}}
+	oxidetest.Must(f.t, f.kube.Patch(f.t.Context(), node, client.RawPatch(types.MergePatchType, []byte(patch))))
+}
+
+// wantVeto checks the one annotation that Karpenter's own repair heeds.
+func (f *fixture) wantVeto(want bool) {
+	f.t.Helper()
+	node := &corev1.Node{}
+	oxidetest.Must(f.t, f.kube.Get(f.t.Context(), client.ObjectKey{Name: "node-0"}, node))
+	if got := node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"; got != want {
+		f.t.Errorf("the Node has do-not-repair: %t, want %t", got, want)
+	}
+}
+
+// heldNode has been stopped for an hour, and has just lost the annotation that held it.
+func heldNode(t *testing.T) (*fixture, string) {
+	f := newFixture(t)
+	id := f.nodes(1)[0]
+	f.patchNode(`{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`)
+	oxidetest.Must(t, f.Rack.PowerOff(id))
+	f.run(time.Hour)
+	f.patchNode(`{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":null}}}`)
+	return f, id
+}
+
+func TestANodeIsReplacedOnceItsHoldEnds(t *testing.T) {
+	f, _ := heldNode(t)
+	f.run(5 * time.Second)
+	f.wantDeleted("node-0")
+}
+
+func TestAHeldNodeThatIsStartedGetsTimeToComeBack(t *testing.T) {
+	f, id := heldNode(t)
+	oxidetest.Must(t, f.Rack.ForceState(id, rack.Starting))
+	f.run(time.Minute)
+	oxidetest.Must(t, f.Rack.ForceState(id, rack.Running))
+	f.run(time.Minute)
+	f.wantDeleted()
+	f.wantVeto(true)
+
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-0"}}
+	ready := []byte(`{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`)
+	oxidetest.Must(t, f.kube.Status().Patch(t.Context(), node, client.RawPatch(types.MergePatchType, ready)))
+	f.run(5 * time.Second)
+	f.wantVeto(false)
 }
 
 func TestPastAFifthOfAPoolNothingIsReplaced(t *testing.T) {
@@ -184,7 +236,44 @@ func TestPastAFifthOfAPoolNothingIsReplaced(t *testing.T) {
 
 	oxidetest.Must(t, f.Rack.ForceState(ids[0], rack.Running))
 	f.run(time.Minute)
+	f.wantDeleted()
+	f.run(90 * time.Second)
 	f.wantDeleted("node-1", "node-2")
+}
+
+func TestDeletingAClaimGetsPastTheBreaker(t *testing.T) {
+	f := newFixture(t)
+	ids := f.nodes(3)
+	for _, id := range ids {
+		oxidetest.Must(t, f.Rack.PowerOff(id))
+	}
+	f.run(10 * time.Minute)
+	oxidetest.Must(t, f.kube.Delete(t.Context(), &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "node-0"}}))
+	f.run(3 * time.Minute)
+	f.wantReleased("node-0", ids[0])
+	f.wantDeleted("node-0")
+}
+
+func TestANewProcessWaitsBeforeItReplacesANodeThatWasAlreadyDown(t *testing.T) {
+	f := newFixture(t)
+	oxidetest.Must(t, f.Rack.PowerOff(f.nodes(1)[0]))
+	f.Clock.Step(time.Hour)
+	f.run(time.Minute)
+	f.wantDeleted()
+	f.run(90 * time.Second)
+	f.wantDeleted("node-0")
+}
+
+func TestVanishedInstancesCostNoRequestsOfTheirOwn(t *testing.T) {
+	f := newFixture(t)
+	for _, id := range f.nodes(20) {
+		oxidetest.Must(t, f.Rack.RemoveInstance(id))
+	}
+	f.Rack.ResetRequests()
+	f.run(time.Minute)
+	if requests := f.Rack.Requests(); requests.Total() != requests.Of("instance_list").Total() {
+		t.Errorf("got %v, want only lists", requests)
+	}
 }
 
 func TestNodesThatJoinBeforeTheSnapshotSeesThemRunAreNotDown(t *testing.T) {

@@ -11,14 +11,14 @@ import (
 // deadLaunchAfter gives the rack's own restart, which it tries at once, the first go.
 const deadLaunchAfter = 20 * time.Second
 
-// machine is a claim and the state of its instance. A deleted instance is Destroyed.
+// machine is a claim and the state of its instance. One that the snapshot lacks is Destroyed.
 type machine struct {
 	// claim is the cache's own copy: it must not be changed.
 	claim      *karpv1.NodeClaim
 	instanceID string
 	joined     bool
 	state      oxide.RunState
-	// since is when the instance stopped running.
+	// since is when our wait for the instance to run began.
 	since time.Time
 }
 
@@ -47,6 +47,8 @@ type plan struct {
 	deadLaunches []machine
 	deadNodes    []machine
 	halted       []poolHealth
+	// spared are the dead nodes of halted NodePools.
+	spared []machine
 }
 
 // diagnose decides what to replace. Launches pass no breaker: they hold no pods, and Karpenter
@@ -76,10 +78,13 @@ func diagnose(machines []machine, settings Settings, now time.Time) plan {
 	for _, pool := range pools {
 		if pool.tripped() {
 			p.halted = append(p.halted, pool)
-			continue
 		}
 		for _, m := range pool.down {
-			if m.overdue(settings.DeadAfter, settings.StuckAfter, now) {
+			switch {
+			// Deleting a claim is the way past the breaker. Its drain would otherwise hang on a PDB.
+			case pool.tripped() && m.claim.DeletionTimestamp.IsZero():
+				p.spared = append(p.spared, m)
+			case m.overdue(settings.DeadAfter, settings.StuckAfter, now):
 				p.deadNodes = append(p.deadNodes, m)
 			}
 		}

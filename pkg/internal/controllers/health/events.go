@@ -36,7 +36,7 @@ func (c *Controller) reportDeadLaunch(m machine) {
 
 func (c *Controller) reportDeadNode(m machine) {
 	c.metrics.replaced.WithLabelValues(causeDeadNode).Inc()
-	c.warn(m, "DeadNodeReplaced", fmt.Sprintf("Instance %s has not run for %s. Its node is being replaced without a drain.", m.instanceID, c.downFor(m)))
+	c.warn(m, "DeadNodeReplaced", fmt.Sprintf("Instance %s has not run for at least %s. Its node is being replaced without a drain.", m.instanceID, c.downFor(m)))
 }
 
 func (c *Controller) reportHold(m machine, hold string) {

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -45,7 +44,7 @@ func (c *Controller) replaceNode(ctx context.Context, m machine) error {
 	}
 	if hold != "" {
 		c.reportHold(m, hold)
-		return nil
+		return c.vetoRepair(ctx, node)
 	}
 	if off, err := c.fence(ctx, m); err != nil || !off {
 		return err
@@ -66,28 +65,6 @@ func (c *Controller) replaceNode(ctx context.Context, m machine) error {
 	return nil
 }
 
-// hold names what asks us to leave the node alone, if anything does.
-func (c *Controller) hold(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (string, error) {
-	for _, key := range []string{karpv1.DoNotRepairAnnotationKey, karpv1.DoNotDisruptAnnotationKey} {
-		if node.Annotations[key] == "true" || claim.Annotations[key] == "true" {
-			return "its " + key + " annotation", nil
-		}
-	}
-	if node.Name == "" {
-		return "", nil
-	}
-	var pods corev1.PodList
-	if err := c.Kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node.Name}); err != nil {
-		return "", fmt.Errorf("listing the pods of Node %s: %w", node.Name, err)
-	}
-	for i := range pods.Items {
-		if pod := &pods.Items[i]; !podutils.IsDisruptable(pod, c.Clock, nil) {
-			return fmt.Sprintf("the %s annotation of pod %s/%s", karpv1.DoNotDisruptAnnotationKey, pod.Namespace, pod.Name), nil
-		}
-	}
-	return "", nil
-}
-
 // fence reports whether the instance is off for good. A failed one would restart by itself and run
 // a second copy of the pods that we are about to release, so it is stopped first.
 func (c *Controller) fence(ctx context.Context, m machine) (bool, error) {
@@ -105,12 +82,7 @@ func (c *Controller) taint(ctx context.Context, node *corev1.Node) error {
 	if node.Name == "" || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&outOfService) }) {
 		return nil
 	}
-	patch := client.MergeFromWithOptions(node.DeepCopy(), client.MergeFromWithOptimisticLock{})
-	node.Spec.Taints = append(node.Spec.Taints, outOfService)
-	if err := c.Kube.Patch(ctx, node, patch); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("tainting Node %s: %w", node.Name, err)
-	}
-	return nil
+	return c.patchNode(ctx, node, func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, outOfService) })
 }
 
 // endGracePeriod makes Karpenter delete the pods rather than evict them, so that no PDB can block it.
