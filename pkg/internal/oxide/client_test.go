@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -201,5 +202,27 @@ func TestAListIsWholeOrNothing(t *testing.T) {
 	}
 	if _, err := client.VPCFirewallRulesView(t.Context(), "default"); err == nil {
 		t.Error("a reply with no rules read as an empty firewall")
+	}
+}
+
+func TestNothingIsGoneWhenTheProjectsNameMeansAnotherProject(t *testing.T) {
+	env := oxidetest.New(t)
+	instance := env.Launch(t, oxidetest.Spec(owner))
+	otherSilo := oxidetest.New(t, func(c *rack.Config) { c.Seed = env.Rack.Config().Seed + 1 }).Rack
+	var rotated atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		silo := env.Rack
+		if rotated.Load() {
+			silo = otherSilo
+		}
+		req.Header.Set("Authorization", "Bearer "+silo.Token())
+		silo.ServeHTTP(w, req)
+	}))
+	t.Cleanup(server.Close)
+	client := newClient(t, configFor(env.Rack, server.URL))
+	oxidetest.Must(t, client.Check(t.Context()))
+	rotated.Store(true)
+	if _, err := client.InstanceView(t.Context(), instance.ID); !oxide.IsNoAccess(err) || !strings.Contains(err.Error(), "another project") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -55,8 +55,13 @@ func (c *Client) confirmAbsence(ctx context.Context, r request, err error) error
 	if !IsMissing(err) {
 		return err
 	}
-	if _, projectErr := c.ProjectView(ctx); projectErr != nil {
+	project, projectErr := c.ProjectView(ctx)
+	if projectErr != nil {
 		return fmt.Errorf("%s: checking that the project is readable: %w", r.operation, projectErr)
+	}
+	if known := c.identity.Load(); known != nil && known.Project.ID != project.ID {
+		return &Error{Operation: r.operation, Class: NoAccess, cause: fmt.Errorf(
+			"OXIDE_PROJECT %q now names another project than at start-up; restore the token, or restart if that is meant", c.config.Project)}
 	}
 	return err
 }
