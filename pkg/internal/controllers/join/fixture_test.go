@@ -43,7 +43,8 @@ func newFixture(t *testing.T, settings Settings) *fixture {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "karpenter", Name: "join"}, Data: map[string][]byte{
 		"token": []byte("formless\n"), "script": []byte("#!/bin/sh -x\nregistry-login 'hunter2hunter2'\n"),
 	}}
-	kube := fake.NewClientBuilder().WithStatusSubresource(class).WithObjects(class, secret).Build()
+	kube := fake.NewClientBuilder().WithStatusSubresource(class).WithObjects(class, secret).
+		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).Build()
 	f := &fixture{Env: oxidetest.New(t), t: t, recorder: &kubetest.Recorder{}}
 	f.rack = f.Env.Rack
 	f.Reporter = NewReporter(Config{
@@ -92,14 +93,20 @@ func (f *fixture) launch() *karpv1.NodeClaim {
 	return claim
 }
 
-// join registers a node that has the given MiB of memory, and keeps 484 MiB and extra more from pods.
-func (f *fixture) join(claim *karpv1.NodeClaim, memory, extra int64) *corev1.Node {
+// addNode makes a node that has the given MiB of memory, and keeps 484 MiB and extra more from pods.
+func (f *fixture) addNode(claim *karpv1.NodeClaim, memory, extra int64) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: claim.Name}, Status: corev1.NodeStatus{
 		Capacity:    corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(memory<<20, resource.BinarySI)},
 		Allocatable: corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity((memory-484-extra)<<20, resource.BinarySI)},
 		NodeInfo:    corev1.NodeSystemInfo{KubeletVersion: "v1.34.3"},
 	}}
+	node.Spec.ProviderID = claim.Status.ProviderID
 	f.must(f.Kube.Create(f.t.Context(), node))
+	return node
+}
+
+func (f *fixture) join(claim *karpv1.NodeClaim, memory, extra int64) *corev1.Node {
+	node := f.addNode(claim, memory, extra)
 	claim.Status.NodeName = node.Name
 	claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
 	f.must(f.Kube.Update(f.t.Context(), claim))

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
 )
@@ -44,5 +46,15 @@ func TestRecordOfTheImageInUseIsNeverDropped(t *testing.T) {
 	}
 	if len(status.ImageRecords) != maxRecords || status.ImageRecord("0") == nil || status.ImageRecord("29") == nil {
 		t.Errorf("the records are %+v", status.ImageRecords)
+	}
+}
+
+func TestMemoryIsLearnedBeforeKarpenterRegistersTheNode(t *testing.T) {
+	f := newFixture(t, Settings{})
+	claim := f.launch()
+	f.addNode(claim, 3650, 0)
+	f.reconcile(claim)
+	if claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered) || f.record().ExtraMemoryLoss == nil {
+		t.Errorf("the record is %+v", f.record())
 	}
 }

@@ -47,7 +47,7 @@ func recordJoin(record *v1alpha1.ImageRecord, claim *karpv1.NodeClaim, node *cor
 		record.KubeletVersion = version
 	}
 	shape, err := instancetype.ParseShape(claim.Labels[corev1.LabelInstanceTypeStable])
-	if err != nil {
+	if err != nil || node.Status.Capacity.Memory().IsZero() {
 		return
 	}
 	loss := instancetype.ExtraMemoryLoss(shape, usableMemory(claim, node))

@@ -16,11 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
@@ -59,12 +61,30 @@ func (r *Reporter) Register(_ context.Context, m manager.Manager) error {
 	return controllerruntime.NewControllerManagedBy(m).
 		Named("oxide.join").
 		For(&karpv1.NodeClaim{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: progressed})).
+		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(r.claimsOf), builder.WithPredicates(predicate.Funcs{UpdateFunc: revealed})).
 		Complete(reconcile.AsReconciler(m.GetClient(), r))
 }
 
 func progressed(e event.UpdateEvent) bool {
 	before, after := e.ObjectOld.(*karpv1.NodeClaim), e.ObjectNew.(*karpv1.NodeClaim)
 	return isLaunched(before) != isLaunched(after) || hasJoined(before) != hasJoined(after)
+}
+
+func revealed(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
+	return before.Spec.ProviderID != after.Spec.ProviderID || !before.Status.Allocatable.Memory().Equal(*after.Status.Allocatable.Memory())
+}
+
+func (r *Reporter) claimsOf(ctx context.Context, node client.Object) (requests []reconcile.Request) {
+	providerID := node.(*corev1.Node).Spec.ProviderID
+	var claims karpv1.NodeClaimList
+	if providerID == "" || r.Kube.List(ctx, &claims, nodeclaimutils.ForProviderID(providerID), client.UnsafeDisableDeepCopy) != nil {
+		return nil // The claim's registration brings it here anyway.
+	}
+	for i := range claims.Items {
+		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&claims.Items[i])})
+	}
+	return requests
 }
 
 func isLaunched(claim *karpv1.NodeClaim) bool {
@@ -82,21 +102,18 @@ func (r *Reporter) sinceLaunch(claim *karpv1.NodeClaim) time.Duration {
 	return r.Clock.Since(launched)
 }
 
-const (
-	conflictRetry = 100 * time.Millisecond
-	nodeRetry     = 2 * time.Second
-)
+const conflictRetry = 50 * time.Millisecond
 
-// Reconcile learns from a claim that has joined, and deletes one that is overdue.
+// Reconcile learns from a claim's Node, and deletes a claim that is overdue.
 func (r *Reporter) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	if !isLaunched(claim) {
 		return reconcile.Result{}, nil
 	}
-	step := r.awaitJoin
-	if hasJoined(claim) {
-		step = r.learn
+	var again time.Duration
+	err := client.IgnoreNotFound(r.learn(ctx, claim))
+	if err == nil && !hasJoined(claim) {
+		again, err = r.awaitJoin(ctx, claim)
 	}
-	again, err := step(ctx, claim)
 	if apierrors.IsConflict(err) {
 		return reconcile.Result{RequeueAfter: conflictRetry}, nil
 	}
@@ -114,16 +131,15 @@ func (r *Reporter) awaitJoin(ctx context.Context, claim *karpv1.NodeClaim) (time
 	return 0, r.Kube.Delete(ctx, claim, client.Preconditions{ResourceVersion: &claim.ResourceVersion})
 }
 
-func (r *Reporter) learn(ctx context.Context, claim *karpv1.NodeClaim) (time.Duration, error) {
-	var node corev1.Node
-	if err := r.Kube.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, &node); err != nil {
-		return 0, fmt.Errorf("reading Node %s: %w", claim.Status.NodeName, err)
+// learn does not wait for the claim's registration. Karpenter plans with a Node's real size from the moment
+// that it appears, and would by then have launched the same shape again.
+func (r *Reporter) learn(ctx context.Context, claim *karpv1.NodeClaim) error {
+	node, err := nodeclaimutils.NodeForNodeClaim(ctx, r.Kube, claim)
+	if err != nil {
+		return nodeclaimutils.IgnoreDuplicateNodeError(nodeclaimutils.IgnoreNodeNotFoundError(err))
 	}
-	if node.Status.Capacity.Memory().IsZero() {
-		return nodeRetry, nil
-	}
-	return 0, r.updateRecord(ctx, claim, func(record *v1alpha1.ImageRecord, _ *v1alpha1.OxideNodeClass) {
-		recordJoin(record, claim, &node)
+	return r.updateRecord(ctx, claim, func(record *v1alpha1.ImageRecord, _ *v1alpha1.OxideNodeClass) {
+		recordJoin(record, claim, node)
 	})
 }
 
