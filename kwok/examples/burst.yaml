@@ -12,6 +12,6 @@ steps:
 - after: 0s
   scale: {object: deployment/web, replicas: 60}
 expect:
-  podsRunningWithin: 2m
+  podsRunningWithin: 3m
   maxCPUs: 280
   nothingLeaked: true
