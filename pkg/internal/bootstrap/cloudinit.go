@@ -3,6 +3,8 @@ package bootstrap
 import (
 	_ "embed"
 	"fmt"
+	"slices"
+	"strings"
 
 	"sigs.k8s.io/yaml"
 )
@@ -64,9 +66,13 @@ func renderCloudInit(j join, d distribution) ([]byte, error) {
 	if err != nil {
 		return nil, invalid(ReasonInvalidUserData, "user data: %v", err)
 	}
+	mounts, err := diskCommands(j.disks, append([]string{"/var/lib/kubelet", "/var/log/pods"}, d.storage...))
+	if err != nil {
+		return nil, err
+	}
 	config, err := yaml.Marshal(cloudConfig{
 		SSHKeys: j.sshKeys,
-		Bootcmd: append([]command{stopOnError}, diskCommands(j.disks, d.storage)...),
+		Bootcmd: append([]command{stopOnError}, mounts...),
 		Files: append(d.files,
 			file{Path: configDirectory + "/join.sh", Permissions: "0700", Content: joinPreamble + d.commands},
 			file{Path: "/etc/systemd/system/" + joinUnitName, Permissions: "0644", Content: joinUnit},
@@ -88,18 +94,30 @@ func renderCloudInit(j join, d distribution) ([]byte, error) {
 }
 
 // diskCommands run early in every boot, because a local disk can come back blank.
-func diskCommands(disks []disk, storage []string) []command {
+func diskCommands(disks []disk, storage []string) ([]command, error) {
 	if len(disks) == 0 {
-		return nil
+		return nil, nil
 	}
 	commands := []command{diskFunctions}
 	for _, d := range disks {
 		commands = append(commands, []string{"mount_disk", d.Serial, d.Filesystem, d.MountPath})
 	}
+	i := slices.IndexFunc(disks, func(d disk) bool { return d.KubeletStorage })
+	if i < 0 {
+		return commands, nil
+	}
+	return append(commands, append([]string{"move_to_disk", disks[i].MountPath}, storage...)), checkApart(disks, storage)
+}
+
+// checkApart refuses a disk that the move of the kubelet's storage would hide, or copy into itself.
+func checkApart(disks []disk, storage []string) error {
 	for _, d := range disks {
-		if d.KubeletStorage {
-			commands = append(commands, append([]string{"move_to_disk", d.MountPath, "/var/lib/kubelet", "/var/log/pods"}, storage...))
+		for _, directory := range storage {
+			if strings.HasPrefix(d.MountPath+"/", directory+"/") || strings.HasPrefix(directory, d.MountPath+"/") {
+				return invalid(ReasonInvalidSettings,
+					"the mountPath of the data disk %s overlaps %s, which kubeletStorage already mounts: remove or change the mountPath", d.Name, directory)
+			}
 		}
 	}
-	return commands
+	return nil
 }

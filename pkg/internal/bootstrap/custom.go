@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 	"text/template"
 
@@ -47,6 +48,9 @@ var templateFunctions = template.FuncMap{
 	},
 }
 
+// printedValue matches the errors in which text/template prints a value, which may come from a Secret.
+var printedValue = regexp.MustCompile(`(?s)(can't iterate over|can't use) .*`)
+
 // renderCustom fills in the user's template. The result may be in any format, but what looks
 // like cloud-init's is checked as such.
 func renderCustom(j join) ([]byte, error) {
@@ -81,7 +85,7 @@ func renderCustom(j join) ([]byte, error) {
 	if errors.Is(err, errTooLarge) {
 		return nil, invalid(ReasonUserDataTooLarge, "the template gives more than the rack's limit of %d bytes of user data", MaxUserDataBytes)
 	} else if err != nil {
-		return nil, invalid(ReasonInvalidUserData, "%s", Redact(err.Error()))
+		return nil, invalid(ReasonInvalidUserData, "%s", Redact(printedValue.ReplaceAllString(err.Error(), "$1 this value")))
 	}
 	rendered := bytes.TrimLeft(out.text, " \t\n")
 	if len(rendered) == 0 {

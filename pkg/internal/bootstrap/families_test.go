@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
@@ -38,10 +39,61 @@ func TestAgentTokenPinsTheServersCA(t *testing.T) {
 func TestTalosTakesTheSpecsEndpointAndCA(t *testing.T) {
 	j := fullJoin(t, v1alpha1.FamilyTalos)
 	j.server = server{endpoint: "https://other.example", ca: []byte("other")}
-	var got talosPatch
+	var got talosFields
 	check(t, yaml.Unmarshal(mustRender(t, v1alpha1.FamilyTalos, j), &got))
 	if c := got.Cluster; c.ControlPlane.Endpoint != j.endpoint || string(c.CA.Certificate) != "other" || c.Token != testToken {
 		t.Errorf("got %+v", c)
+	}
+}
+
+func TestTalosSettingsStayInTheDocumentsThatHoldThem(t *testing.T) {
+	j := fullJoin(t, v1alpha1.FamilyTalos)
+	j.base, j.disks = testdata(t, "talos-documents.yaml"), nil
+	for given, want := range map[*server]server{
+		{}: {endpoint: "https://talos.example:6443", ca: []byte("cluster CA")},
+		{endpoint: "https://other.example", ca: []byte("other\nCA\n")}: {endpoint: "https://other.example", ca: []byte("other\nCA\n")},
+	} {
+		j.server = *given
+		main, rest, _ := strings.Cut(string(mustRender(t, v1alpha1.FamilyTalos, j)), "---\n")
+		if main != "version: v1alpha1\nmachine:\n  type: worker\n  token: trustd.0123456789abcdef\ncluster:\n  token: "+testToken+"\n" {
+			t.Errorf("the main document has more than a new token:\n%s", main)
+		}
+		var got struct {
+			Endpoint                string
+			AcceptedCAs, ClusterDNS []string
+			ExtraArgs               map[string]string
+			Config                  talosKubelet
+		}
+		for document := range strings.SplitSeq(rest, "---\n") {
+			check(t, yaml.Unmarshal([]byte(document), &got))
+		}
+		taints := append([]corev1.Taint{{Key: "own", Effect: corev1.TaintEffectNoSchedule}}, j.taints...)
+		if got.Endpoint != want.endpoint || !slices.Equal(got.AcceptedCAs, []string{string(want.ca)}) ||
+			got.ExtraArgs["cloud-provider"] != "external" || got.ExtraArgs["node-labels"] != strings.Join(j.labelList(), ",") ||
+			!slices.Equal(got.ClusterDNS, j.kubelet.ClusterDNS) || got.Config.MaxPods == nil || !slices.Equal(got.Config.RegisterWithTaints, taints) {
+			t.Errorf("the other documents are:\n%s", rest)
+		}
+	}
+}
+
+func TestDiskMayNotOverlapTheKubeletsStorage(t *testing.T) {
+	for path, refused := range map[string]bool{
+		"/var/lib/kubelet": true, "/var/lib/rancher/k3s": true, "/var/log": true, "/var/lib/kubelet-data": false, "/var/lib/containerd": false,
+	} {
+		for _, disks := range [][]disk{
+			{{Name: "a", MountPath: path, KubeletStorage: true}},
+			{{Name: "a", MountPath: path}, {Name: "b", MountPath: kubeletDiskPath, KubeletStorage: true}},
+		} {
+			j := fullJoin(t, v1alpha1.FamilyK3s)
+			j.disks = disks
+			if _, err := render(v1alpha1.FamilyK3s, j, 0); refused {
+				wantInvalid(t, err, ReasonInvalidSettings, "data disk a")
+			} else {
+				check(t, err)
+			}
+			j.disks = []disk{{MountPath: path}}
+			mustRender(t, v1alpha1.FamilyK3s, j)
+		}
 	}
 }
 
@@ -59,6 +111,9 @@ func TestTalosRefusesWhatCannotWork(t *testing.T) {
 		{replace("endpoint:", "other:"), ReasonInvalidUserData, "no cluster.controlPlane.endpoint"},
 		{replace("rack=a", "[rack=a]"), ReasonInvalidUserData, "one comma-separated string"},
 		{replace("  env:", "  network: {hostname: a}\n  env:"), ReasonInvalidUserData, "host name"},
+		{replace("node-labels", "hostname-override"), ReasonInvalidUserData, "sets a host name"},
+		{replace("node-labels", "register-with-taints"), ReasonInvalidUserData, "argument register-with-taints"},
+		{replace("node-labels", "kube-reserved"), ReasonInvalidUserData, "argument kube-reserved"},
 		{replace("KmsgLogConfig\nname: remote", "VolumeConfig\nname: EPHEMERAL"), ReasonInvalidSettings, "volume EPHEMERAL"},
 		{func(j *join) { j.userData = []byte(userScript) }, ReasonInvalidSettings, "no cloud-init"},
 		{func(j *join) { j.disks = []disk{{MountPath: "/data"}} }, ReasonInvalidSettings, "/var/mnt/NAME"},
@@ -80,6 +135,8 @@ func TestCustomRefusesWhatCannotWork(t *testing.T) {
 	}{
 		{join{base: []byte("a\n{{ .Token")}, ReasonInvalidUserData, "template:2"},
 		{join{base: []byte("{{ .Tokn }}")}, ReasonInvalidUserData, "Tokn"},
+		{join{base: []byte("{{ range .UserData }}{{ end }}"), userData: []byte("#!/bin/sh\nlogin hunter2\n")}, ReasonInvalidUserData, "<.UserData>: range"},
+		{join{base: []byte("{{ range slice .Token 1 }}{{ end }}"), token: "a-hunter2"}, ReasonInvalidUserData, "range can't iterate"},
 		{join{base: []byte("{{ if false }}a{{ end }}\n")}, ReasonInvalidUserData, "no user data"},
 		{join{base: []byte("#cloud-config\na: [")}, ReasonInvalidUserData, "not valid YAML"},
 		{join{base: []byte("{{ range 1000000000 }}a{{ end }}")}, ReasonUserDataTooLarge, "32768"},

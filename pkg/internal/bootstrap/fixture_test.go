@@ -101,6 +101,23 @@ func fullJoin(t tester, family v1alpha1.BootstrapFamily) join {
 	return j
 }
 
+// talosFields are the fields of a machine config's main document that we write.
+type talosFields struct {
+	Machine struct {
+		Kubelet struct {
+			ExtraArgs   map[string]string
+			ExtraConfig talosKubelet
+		}
+	}
+	Cluster struct {
+		Token        string
+		ControlPlane struct{ Endpoint string }
+		CA           struct {
+			Certificate []byte `json:"crt"`
+		}
+	}
+}
+
 func mustRender(t tester, family v1alpha1.BootstrapFamily, j join) []byte {
 	t.Helper()
 	data, err := render(family, j, 0)

@@ -1,8 +1,8 @@
 package bootstrap
 
 import (
+	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,24 +12,13 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
-// talosPatch is what we change in a worker's machine config.
-type talosPatch struct {
-	Machine struct {
-		Kubelet struct {
-			ClusterDNS  []string          `json:"clusterDNS,omitempty"`
-			ExtraArgs   map[string]string `json:"extraArgs"`
-			ExtraConfig talosKubelet      `json:"extraConfig"`
-		} `json:"kubelet"`
-	} `json:"machine"`
-	Cluster struct {
-		Token        string `json:"token"`
-		ControlPlane struct {
-			Endpoint string `json:"endpoint,omitempty"`
-		} `json:"controlPlane"`
-		CA struct {
-			Certificate []byte `json:"crt,omitempty"`
-		} `json:"ca"`
-	} `json:"cluster"`
+// talosConfig says where a machine config keeps what we change. Talos 1.14 moved most of that from the
+// main document to documents of its own, and refuses a config that has a setting in both places.
+type talosConfig struct {
+	documents                              []*yaml.Node
+	main, kubelet, kubeletConfig, endpoint place
+	// ca is base64 in the main document, and a list of PEM in its own.
+	ca place
 }
 
 type talosKubelet struct {
@@ -38,47 +27,20 @@ type talosKubelet struct {
 	RegisterWithTaints []corev1.Taint `json:"registerWithTaints"`
 }
 
-// talosVolume is a VolumeConfig or a UserVolumeConfig document.
-type talosVolume struct {
-	APIVersion   string `json:"apiVersion"`
-	Kind         string `json:"kind"`
-	Name         string `json:"name"`
-	Provisioning struct {
-		DiskSelector struct {
-			Match string `json:"match"`
-		} `json:"diskSelector"`
-		MinSize string `json:"minSize"`
-		Grow    bool   `json:"grow"`
-	} `json:"provisioning"`
-	Filesystem struct {
-		Type string `json:"type"`
-	} `json:"filesystem,omitzero"`
-}
-
-var talosMountPath = regexp.MustCompile(`^/var/mnt/([A-Za-z0-9-]{1,34})$`)
-
 // renderTalos patches the user's worker config. Talos has no shell with which to read its
 // meta-data, so the cloud controller manager sets the provider ID.
 func renderTalos(j join) ([]byte, error) {
 	if len(j.userData) > 0 || len(j.sshKeys) > 0 {
 		return nil, invalid(ReasonInvalidSettings, "Talos has no cloud-init and no SSH: remove the user data and the SSH keys")
 	}
-	documents, err := yamlDocuments(cleanText(j.base))
+	config, err := readTalosConfig(j)
 	if err != nil {
 		return nil, invalid(ReasonInvalidUserData, "the Talos machine config %v", err)
 	}
-	config, err := talosWorker(documents, j)
-	if err != nil {
+	if err := errors.Join(config.patchKubelet(j), config.patchCluster(j)); err != nil {
 		return nil, err
 	}
-	patch, err := yamlNode(newTalosPatch(j, lookup(config, "machine", "kubelet", "extraArgs", "node-labels").Value))
-	if err != nil {
-		return nil, err
-	}
-	if len(j.kubelet.ClusterDNS) > 0 {
-		lookup(config, "machine", "kubelet", "clusterDNS").Content = nil
-	}
-	overlay(config, patch)
+	documents := config.documents
 	for _, d := range j.disks {
 		volume, err := newTalosVolume(d, documents)
 		if err != nil {
@@ -93,69 +55,96 @@ func renderTalos(j join) ([]byte, error) {
 	return writeDocuments(documents)
 }
 
-// talosWorker finds the machine config among the documents, and checks that many nodes can share it.
-func talosWorker(documents []*yaml.Node, j join) (*yaml.Node, error) {
-	index := slices.IndexFunc(documents, func(d *yaml.Node) bool { return lookup(d, "version").Value == "v1alpha1" })
-	if index < 0 {
-		return nil, invalid(ReasonInvalidUserData, "the Talos machine config has no document with version: v1alpha1")
+func readTalosConfig(j join) (c talosConfig, err error) {
+	if c.documents, err = yamlDocuments(cleanText(j.base)); err != nil {
+		return c, err
 	}
-	config := documents[index]
-	var problem string
+	var found bool
+	if c.main, found = c.document("version", "v1alpha1"); !found {
+		return c, errors.New("has no document with version: v1alpha1")
+	}
+	c.kubelet, c.kubeletConfig = c.main.at("machine", "kubelet"), c.main.at("machine", "kubelet", "extraConfig")
+	c.endpoint, c.ca = c.main.at("cluster", "controlPlane", "endpoint"), c.main.at("cluster", "ca", "crt")
+	if own, found := c.document("kind", "KubeletConfig"); found {
+		c.kubelet, c.kubeletConfig = own, own.at("config")
+	}
+	if own, found := c.document("kind", "KubeClusterConfig"); found {
+		c.endpoint = own.at("endpoint")
+	}
+	if own, found := c.document("kind", "KubeAPIServerCAConfig"); found {
+		c.ca = own.at("acceptedCAs")
+	}
+	return c, c.check(j)
+}
+
+func (c talosConfig) document(key, value string) (place, bool) {
+	for _, document := range c.documents {
+		if lookup(document, key).Value == value {
+			return place{document: document}, true
+		}
+	}
+	return place{}, false
+}
+
+// check makes sure that many nodes can share the config, and that it does not undo our patch.
+func (c talosConfig) check(j join) error {
+	arguments := c.kubelet.at("extraArgs")
 	switch {
-	case lookup(config, "machine", "type").Value != "worker":
-		problem = "must have machine.type: worker; a control plane's config holds the cluster's keys"
-	case j.endpoint == "" && lookup(config, "cluster", "controlPlane", "endpoint").Value == "":
-		problem = "has no cluster.controlPlane.endpoint"
-	case len(j.ca) == 0 && lookup(config, "cluster", "ca", "crt").Value == "":
-		problem = "has no cluster.ca.crt"
-	case lookup(config, "machine", "network", "hostname").Value != "" ||
-		slices.ContainsFunc(documents, func(d *yaml.Node) bool { return lookup(d, "hostname").Value != "" }):
-		problem = "sets a host name, which every node would then share"
-	case len(lookup(config, "machine", "kubelet", "extraArgs", "node-labels").Content) > 0:
-		problem = "must give the kubelet's node-labels as one comma-separated string"
+	case c.main.at("machine", "type").node().Value != "worker":
+		return errors.New("must have machine.type: worker; a control plane's config holds the cluster's keys")
+	case j.endpoint == "" && c.endpoint.isEmpty():
+		return fmt.Errorf("has no %s", c.endpoint)
+	case len(j.ca) == 0 && c.ca.isEmpty():
+		return fmt.Errorf("has no %s", c.ca)
+	case !c.main.at("machine", "network", "hostname").isEmpty() || !arguments.at("hostname-override").isEmpty() ||
+		slices.ContainsFunc(c.documents, func(d *yaml.Node) bool { return lookup(d, "hostname").Value != "" }):
+		return errors.New("sets a host name, which every node would then share")
+	case len(arguments.at("node-labels").node().Content) > 0:
+		return errors.New("must give the kubelet's node-labels as one comma-separated string")
+	}
+	// A kubelet's flags outrank its configuration, which is where our settings go.
+	for _, flag := range append(kubeletFlags(j.kubelet), "register-with-taints") {
+		if name, _, _ := strings.Cut(flag, "="); !arguments.at(name).isEmpty() {
+			return fmt.Errorf("gives the kubelet the argument %s, which would override the NodePool or spec.kubelet: set it there instead", name)
+		}
+	}
+	return nil
+}
+
+func (c talosConfig) patchKubelet(j join) error {
+	// A Node that has a taint twice is refused.
+	own := c.kubeletConfig.at("registerWithTaints").node()
+	own.Content = slices.DeleteFunc(own.Content, func(entry *yaml.Node) bool {
+		taint := corev1.Taint{Key: lookup(entry, "key").Value, Effect: corev1.TaintEffect(lookup(entry, "effect").Value)}
+		return slices.ContainsFunc(j.taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+	})
+	settings := talosKubelet{Kubelet: j.kubelet, RegisterWithTaints: j.taints}
+	settings.ClusterDNS = nil
+	var dnsErr error
+	if len(j.kubelet.ClusterDNS) > 0 {
+		dnsErr = c.kubelet.at("clusterDNS").set(j.kubelet.ClusterDNS)
+	}
+	// Of a repeated label the kubelet takes the last.
+	labels := c.kubelet.at("extraArgs", "node-labels")
+	return errors.Join(
+		dnsErr,
+		labels.set(strings.TrimPrefix(labels.node().Value+","+strings.Join(j.labelList(), ","), ",")),
+		c.kubelet.at("extraArgs", "cloud-provider").set("external"),
+		c.kubeletConfig.merge(settings),
+	)
+}
+
+func (c talosConfig) patchCluster(j join) error {
+	errs := []error{c.main.at("cluster", "token").set(j.token)}
+	if j.endpoint != "" {
+		errs = append(errs, c.endpoint.set(j.endpoint))
+	}
+	switch {
+	case len(j.ca) == 0:
+	case c.ca.document == c.main.document:
+		errs = append(errs, c.ca.set(j.ca))
 	default:
-		return config, nil
+		errs = append(errs, c.ca.set([]string{string(j.ca)}))
 	}
-	return nil, invalid(ReasonInvalidUserData, "the Talos machine config %s", problem)
-}
-
-func newTalosPatch(j join, ownLabels string) talosPatch {
-	var patch talosPatch
-	kubelet := &patch.Machine.Kubelet
-	kubelet.ExtraArgs = map[string]string{
-		"cloud-provider": "external",
-		// Of a repeated label the kubelet takes the last.
-		"node-labels": strings.TrimPrefix(ownLabels+","+strings.Join(j.labelList(), ","), ","),
-	}
-	kubelet.ExtraConfig = talosKubelet{Kubelet: j.kubelet, RegisterWithTaints: j.taints}
-	kubelet.ClusterDNS, kubelet.ExtraConfig.ClusterDNS = j.kubelet.ClusterDNS, nil
-	patch.Cluster.Token = j.token
-	patch.Cluster.ControlPlane.Endpoint = j.endpoint
-	patch.Cluster.CA.Certificate = j.ca
-	return patch
-}
-
-func newTalosVolume(d disk, existing []*yaml.Node) (*yaml.Node, error) {
-	volume := talosVolume{APIVersion: "v1alpha1", Kind: "VolumeConfig", Name: "EPHEMERAL"}
-	if d.prefilled {
-		return nil, invalid(ReasonInvalidSettings, "Talos mounts only blank data disks, and %s is made from an image or a snapshot", d.Name)
-	}
-	if d.KubeletStorage && d.MountPath != kubeletDiskPath {
-		return nil, invalid(ReasonInvalidSettings, "on Talos, the data disk %s cannot have both kubeletStorage and a mountPath", d.Name)
-	}
-	if !d.KubeletStorage {
-		path := talosMountPath.FindStringSubmatch(d.MountPath)
-		if path == nil {
-			return nil, invalid(ReasonInvalidSettings, "Talos mounts data disks only at /var/mnt/NAME, not at %q", d.MountPath)
-		}
-		volume.Kind, volume.Name, volume.Filesystem.Type = "UserVolumeConfig", path[1], d.Filesystem
-	}
-	for _, document := range existing {
-		if lookup(document, "kind").Value == volume.Kind && lookup(document, "name").Value == volume.Name {
-			return nil, invalid(ReasonInvalidSettings, "both a data disk and the Talos machine config define the volume %s", volume.Name)
-		}
-	}
-	volume.Provisioning.DiskSelector.Match = fmt.Sprintf("disk.serial == %q", d.Serial)
-	volume.Provisioning.MinSize, volume.Provisioning.Grow = "512MiB", true
-	return yamlNode(volume)
+	return errors.Join(errs...)
 }

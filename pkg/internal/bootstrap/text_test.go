@@ -46,7 +46,7 @@ func registration(t tester, family v1alpha1.BootstrapFamily, data []byte) (label
 		check(t, yaml.UnmarshalStrict(readCloudConfig(t, data).content(kubeadmConfigPath), &config))
 		return strings.Split(config.NodeRegistration.KubeletExtraArgs[1].Value, ","), join{taints: config.NodeRegistration.Taints}.taintList()
 	case v1alpha1.FamilyTalos:
-		var config talosPatch
+		var config talosFields
 		check(t, yaml.Unmarshal(data, &config))
 		kubelet := config.Machine.Kubelet
 		return strings.Split(kubelet.ExtraArgs["node-labels"], ",")[1:], join{taints: kubelet.ExtraConfig.RegisterWithTaints}.taintList()
