@@ -29,6 +29,14 @@ var defaultEvictionHard = map[string]v1alpha1.Threshold{
 	"imagefs.inodesFree": "5%",
 }
 
+// talosSystemReserved is what Talos keeps for itself if it is told nothing else.
+var talosSystemReserved = corev1.ResourceList{
+	corev1.ResourceCPU:              resource.MustParse("50m"),
+	corev1.ResourceMemory:           resource.MustParse("384Mi"),
+	corev1.ResourceEphemeralStorage: resource.MustParse("256Mi"),
+	"pid":                           resource.MustParse("100"),
+}
+
 // Kubelet returns the settings that a node of the shape is given: the NodeClass's, over the defaults.
 // The prediction is made from the same value.
 func Kubelet(nodeClass *v1alpha1.OxideNodeClass, s Shape) v1alpha1.Kubelet {
@@ -43,6 +51,9 @@ func Kubelet(nodeClass *v1alpha1.OxideNodeClass, s Shape) v1alpha1.Kubelet {
 	k.MaxPods, k.PodsPerCore = new(int32(pods)), nil
 	k.KubeReserved = over(defaultKubeReserved(s, pods), k.KubeReserved)
 	k.EvictionHard = over(defaultEvictionHard, k.EvictionHard)
+	if nodeClass.Spec.Bootstrap.Family == v1alpha1.FamilyTalos {
+		k.SystemReserved = over(talosSystemReserved.DeepCopy(), k.SystemReserved)
+	}
 	return k
 }
 
