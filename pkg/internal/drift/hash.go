@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,6 +24,10 @@ func SpecHash(nodeClass *v1alpha1.OxideNodeClass) string {
 	dropNonDrifting(spec)
 	dropDefaults(spec)
 	slices.Sort(spec.Network.IPFamilies)
+	slices.SortFunc(spec.DataDisks, func(a, b v1alpha1.DataDisk) int { return cmp.Compare(a.Name, b.Name) })
+	for i, key := range spec.SSHKeys {
+		spec.SSHKeys[i].PublicKey = strings.TrimSpace(key.PublicKey)
+	}
 	slices.SortFunc(spec.SSHKeys, func(a, b v1alpha1.SSHKey) int { return cmp.Compare(a.PublicKey, b.PublicKey) })
 	slices.SortFunc(spec.Network.EphemeralIPs, func(a, b v1alpha1.EphemeralIP) int { return cmp.Compare(a.Family, b.Family) })
 	return hash(spec)

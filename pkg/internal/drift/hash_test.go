@@ -56,6 +56,8 @@ func TestEquivalentSpecsHashAlike(t *testing.T) {
 		"kubelet: {kubeReserved: {}, clusterDNS: []}":               "",
 		"kubelet: {kubeReserved: {memory: 1024Mi}}":                 "kubelet: {kubeReserved: {memory: 1Gi}}",
 		"sshKeys: [{publicKey: a}, {publicKey: b}]":                 "sshKeys: [{publicKey: b}, {publicKey: a}]",
+		`sshKeys: [{publicKey: "a\r\n"}]`:                           "sshKeys: [{publicKey: a}]",
+		"dataDisks: [{name: a}, {name: b}]":                         "dataDisks: [{name: b}, {name: a}]",
 		"network: {ephemeralIPs: [{family: IPv6}, {family: IPv4}]}": "network: {ephemeralIPs: [{}, {family: IPv6}]}",
 	} {
 		if SpecHash(parse(t, smallest+a)) != SpecHash(parse(t, smallest+b)) {
