@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,6 +47,8 @@ func cleanTail(raw []byte, secrets []string) string {
 	if _, rest, found := strings.Cut(text, "\n"); found && len(raw) >= consoleRead {
 		text = rest
 	}
+	// The longest go first, or a secret that holds a shorter one would be left half shown.
+	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
 	for _, secret := range secrets {
 		text = strings.ReplaceAll(text, secret, "[redacted]")
 	}

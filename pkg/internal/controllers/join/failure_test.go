@@ -27,6 +27,12 @@ func TestEventHasTheConsoleWithoutItsSecrets(t *testing.T) {
 	}
 }
 
+func TestSecretThatHoldsAnotherIsRemovedWhole(t *testing.T) {
+	if got := cleanTail([]byte("login robot-01 robot-01-hunter2"), []string{"robot-01", "robot-01-hunter2"}); got != "login [redacted] [redacted]" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestFailureCountsEvenIfTheConsoleCannotBeRead(t *testing.T) {
 	f := newFixture(t, Settings{})
 	f.must(f.rack.Inject(rack.Fault{Operation: "instance_serial_console", Status: http.StatusServiceUnavailable}))
@@ -53,7 +59,7 @@ func TestImageRestsAfterRepeatedFailuresAndLongerEachTime(t *testing.T) {
 		t.Helper()
 		var got time.Duration
 		if until := f.record().Failures.BackOffUntil; until != nil {
-			got = until.Sub(f.Env.Clock.Now())
+			got = until.Sub(f.Clock.Now())
 		}
 		if got != want {
 			t.Fatalf("the image rests for %s, want %s", got, want)
