@@ -115,7 +115,7 @@ func TestARotatedTokenFileIsUsedAtOnce(t *testing.T) {
 	client := newClient(t, cfg)
 	oxidetest.Must(t, client.Check(t.Context()))
 
-	r.RevokeToken(r.Token())
+	oxidetest.Must(t, r.RevokeToken(r.Token()))
 	if _, err := client.InstanceList(t.Context()); !oxide.IsNoAccess(err) {
 		t.Fatalf("with a revoked token: got %v", err)
 	}

@@ -72,7 +72,7 @@ func TestOnlyTheObjectsOwnNotFoundIsGone(t *testing.T) {
 	}{
 		{"no trouble", func(*rack.Rack) error { return nil }, oxide.Gone},
 		{"lost project access", func(r *rack.Rack) error { r.SetProjectAccess(false); return nil }, oxide.NoAccess},
-		{"revoked token", func(r *rack.Rack) error { r.RevokeToken(r.Token()); return nil }, oxide.NoAccess},
+		{"revoked token", func(r *rack.Rack) error { return r.RevokeToken(r.Token()) }, oxide.NoAccess},
 		{"project unreadable for now", inject(rack.Fault{Operation: "project_view", Status: http.StatusServiceUnavailable}), oxide.RetryLater},
 		{"outage", inject(rack.Fault{Status: http.StatusServiceUnavailable}), oxide.RetryLater},
 		{"throttled", inject(rack.Fault{Status: http.StatusTooManyRequests}), oxide.RetryLater},

@@ -74,7 +74,7 @@ func TestFirewallRulesSurviveARewrite(t *testing.T) {
 func TestTheSerialConsoleGivesItsTail(t *testing.T) {
 	env := oxidetest.New(t)
 	instance := env.Launch(t, oxidetest.Spec(owner))
-	env.Rack.WriteConsole(instance.ID, "first\nlast\n")
+	oxidetest.Must(t, env.Rack.WriteConsole(instance.ID, "first\nlast\n"))
 	if got, err := env.Client.InstanceSerialConsole(t.Context(), instance.ID, 5); string(got) != "last\n" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}

@@ -313,7 +313,7 @@ func TestALaunchThatDiesIsReplacedEarly(t *testing.T) {
 func TestTroubleWithTheAPIDeletesNothing(t *testing.T) {
 	for name, trouble := range map[string]func(*rack.Rack){
 		"outage":        func(r *rack.Rack) { _ = r.Inject(rack.Fault{Status: http.StatusServiceUnavailable}) },
-		"revoked token": func(r *rack.Rack) { r.RevokeToken(r.Token()) },
+		"revoked token": func(r *rack.Rack) { _ = r.RevokeToken(r.Token()) },
 		"lost access":   func(r *rack.Rack) { r.SetProjectAccess(false) },
 	} {
 		t.Run(name, func(t *testing.T) {
