@@ -123,15 +123,18 @@ func (l *labeller) members(ctx context.Context) (map[*corev1.Node]oxide.Instance
 }
 
 func (l *labeller) readSleds(ctx context.Context, members map[*corev1.Node]oxide.Instance) error {
-	seen, started := make(map[string]time.Time, len(members)), false
+	started := false
 	for _, instance := range members {
-		seen[instance.ID] = instance.StateChanged
 		started = started || (instance.State == oxide.Running && !l.seen[instance.ID].Equal(instance.StateChanged))
 	}
 	if age := l.clock.Since(l.readAt); age < sledMinAge || (age < sledMaxAge && (l.sleds == nil || !started)) {
 		return nil
 	}
 	l.readAt = l.clock.Now()
+	seen := map[string]time.Time{}
+	for _, instance := range l.inventory.Instances.Cached(func(oxide.Instance) bool { return true }) {
+		seen[instance.ID] = instance.StateChanged
+	}
 	sleds, err := placedInstances(ctx, l.inventory.Client)
 	if err != nil {
 		// Try again after the shorter wait.
