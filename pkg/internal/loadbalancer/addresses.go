@@ -92,6 +92,10 @@ func (j *job) allocate(ctx context.Context, allocation address.Allocation) error
 	switch {
 	case err == nil:
 		klog.FromContext(ctx).Info("Allocated a floating IP", "service", klog.KObj(j.service), "name", created.Name, "ip", created.IP)
+		// Were this pool remembered as no default, the address would not do, nor would the next, until the pool was empty.
+		if allocation.Pool.Pool == "" {
+			j.rack.forgetPool(created.PoolID)
+		}
 	case oxide.IsMissing(err):
 		j.rack.forgetPool(allocation.Pool.Pool)
 	}

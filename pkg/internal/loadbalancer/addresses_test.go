@@ -14,6 +14,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
 const oxideDescription = "Managed by oxide-cloud-controller-manager."
@@ -127,6 +128,21 @@ func TestInternalAddressTurnsExternalOnlyWhenTold(t *testing.T) {
 		w.wait(time.Second)
 		w.must(want("pool", w.address("web").Pool, "default"))
 	}, internalPool)
+}
+
+func TestInternalPoolThatBecameTheDefaultIsNotDrained(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.serve("inside", 80, annotated(spec.Internal, "true"))
+		w.Reconciler.rack.changePools(func(pools map[string]oxide.IPPool) {
+			asReadEarlier := pools["default"]
+			asReadEarlier.IsDefault = false
+			pools["default"] = asReadEarlier
+		})
+		w.addService("web", 443, annotated(spec.Internal, "false"))
+		w.wait(2 * time.Second)
+		w.must(errors.Join(want("floating IPs", len(w.rack.State().FloatingIPs), 2), w.served("web")()))
+	}, func(s *Settings, _ *rack.Config) { s.InternalPools = []string{"default"} })
 }
 
 func TestWrongAnnotationIsNamedAndChangesNothing(t *testing.T) {

@@ -39,6 +39,8 @@ type estate struct {
 	owner     ownership.Mark
 	addresses []oxide.FloatingIP
 	hasRules  bool
+	// restored means that a Service with a new UID has taken the owner's place and shows all its addresses.
+	restored bool
 }
 
 func (c *collector) collect(ctx context.Context) time.Duration {
@@ -56,12 +58,13 @@ func (c *collector) sweep(ctx context.Context, maxAge time.Duration) error {
 		return err
 	}
 	orphans, orphanedAddresses := c.orphans(estates)
-	halted := ownership.TooManyOrphans(len(orphans), len(estates))
+	missing := len(slices.DeleteFunc(slices.Clone(orphans), func(e estate) bool { return e.restored }))
+	halted := ownership.TooManyOrphans(missing, len(estates))
 	c.metrics.orphans.Set(float64(orphanedAddresses))
 	c.metrics.collectionHalted.Set(oneIf(halted))
 	if halted {
 		return fmt.Errorf("%d of the %d Services with addresses or rules on the rack are gone, as after a restore or in a clone of the cluster: nothing is collected",
-			len(orphans), len(estates))
+			missing, len(estates))
 	}
 	var errs []error
 	for _, orphan := range orphans {
@@ -101,9 +104,12 @@ func (c *collector) orphans(estates map[types.UID]estate) (orphans []estate, add
 	missingSince := map[types.UID]time.Time{}
 	for uid, e := range estates {
 		namespace, name, _ := strings.Cut(e.owner.Name, "/")
-		if service, err := c.Services.Lister().Services(namespace).Get(name); err == nil && isOwner(service, e.owner) {
+		service, err := c.Services.Lister().Services(namespace).Get(name)
+		if err == nil && isOwner(service, e.owner) {
 			continue
 		}
+		e.restored = err == nil && spec.IsOurs(service) &&
+			!slices.ContainsFunc(e.addresses, func(ip oxide.FloatingIP) bool { return !shows(service, ip) })
 		orphans, addresses = append(orphans, e), addresses+len(e.addresses)
 		if missingSince[uid] = c.missingSince[uid]; missingSince[uid].IsZero() {
 			missingSince[uid] = c.Clock.Now()
@@ -117,6 +123,10 @@ func isOwner(service *corev1.Service, owner ownership.Mark) bool {
 	return service.UID == owner.UID && mayHaveAddresses(service)
 }
 
+func shows(service *corev1.Service, ip oxide.FloatingIP) bool {
+	return slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(entry corev1.LoadBalancerIngress) bool { return entry.IP == ip.IP.String() })
+}
+
 func (c *collector) dispose(ctx context.Context, orphan estate) error {
 	namespace, name, _ := strings.Cut(orphan.owner.Name, "/")
 	service, err := c.Kube.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
@@ -125,8 +135,7 @@ func (c *collector) dispose(ctx context.Context, orphan estate) error {
 	}
 	for _, ip := range orphan.addresses {
 		// A restored Service has a new UID, and takes over the address that its status shows.
-		isShown := func(entry corev1.LoadBalancerIngress) bool { return entry.IP == ip.IP.String() }
-		if err == nil && slices.ContainsFunc(service.Status.LoadBalancer.Ingress, isShown) {
+		if err == nil && shows(service, ip) {
 			continue
 		}
 		if err := c.disposeAddress(ctx, ip); err != nil {

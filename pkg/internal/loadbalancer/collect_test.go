@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
@@ -45,6 +46,37 @@ func TestCollectionHaltsWhenManyServicesVanish(t *testing.T) {
 		w.must(want("halted", testutil.ToFloat64(w.metrics.collectionHalted), 1))
 		w.must(want("orphans", testutil.ToFloat64(w.metrics.orphans), 4))
 	})
+}
+
+func TestRestoringVanishedServicesKeepsTheirAddressesAndLiftsTheHalt(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		var vanished []*corev1.Service
+		for i := range 4 {
+			name := fmt.Sprint("web", i)
+			w.serve(name, int32(80+i))
+			vanished = append(vanished, w.service(name))
+			w.dropService(name)
+		}
+		w.wait(10 * time.Minute)
+		w.must(want("halted", testutil.ToFloat64(w.metrics.collectionHalted), 1))
+
+		w.rack.ResetRequests()
+		for _, old := range vanished {
+			w.addService(old.Name, old.Spec.Ports[0].Port, showing(shown(old)...), func(s *corev1.Service) { s.Finalizers = nil })
+			w.wait(0)
+			// The service controller cleans up after the Service that it remembers before it takes on the new one.
+			w.must(w.Delete(w.t.Context(), old))
+			w.editService(old.Name, func(s *corev1.Service) { s.Finalizers = old.Finalizers })
+		}
+		w.wait(10 * time.Minute)
+		w.must(want("addresses freed or detached", w.rack.Requests().Of("floating_ip_delete", "floating_ip_detach").Total(), 0))
+		w.must(want("halted", testutil.ToFloat64(w.metrics.collectionHalted), 0))
+		w.must(want("rules", len(w.ourRules()), len(vanished)))
+		for _, old := range vanished {
+			w.must(want("status", shown(w.service(old.Name)), shown(old)))
+		}
+	}, firewallMode(spec.FirewallFrontend))
 }
 
 func TestReportOnlyCollectsNothing(t *testing.T) {

@@ -20,7 +20,10 @@ const (
 	firstRetry = 200 * time.Millisecond
 	// longestMoveRetry bounds the wait while traffic is not being served, or when the plan has changed.
 	longestMoveRetry = 2 * time.Second
-	longestRetry     = 30 * time.Second
+	// longestStuckRetry bounds it while the rack refuses a detach, which can last for hours.
+	// A change in the holder's state is a change of plan.
+	longestStuckRetry = 10 * time.Second
+	longestRetry      = 30 * time.Second
 )
 
 // memory is what one job hands to the next. Losing it, as a restart does, costs a little time and nothing else.
@@ -104,6 +107,8 @@ func (r *Reconciler) dispatch(ctx context.Context, b *balancer, f *fleet) time.D
 
 func (s *state) dueAt(plan string) time.Time {
 	switch {
+	case s.outcome.retry && s.stuck && plan == s.plan:
+		return s.endedAt.Add(min(s.retry, longestStuckRetry))
 	case s.outcome.retry && (s.outcome.urgent || plan != s.plan):
 		return s.endedAt.Add(min(s.retry, longestMoveRetry))
 	case plan != s.plan:

@@ -249,10 +249,29 @@ func TestSilentSledKeepsTheTrueHolderInTheStatus(t *testing.T) {
 		w.must(want("blocked moves", testutil.ToFloat64(w.metrics.blocked), 1))
 
 		w.must(w.rack.LoseSled(w.instance("a").Sled))
-		w.within(5*time.Second, w.served("web", "b", "c"))
+		w.within(10*time.Second, w.served("web", "b", "c"))
 		w.wait(time.Second)
 		w.must(want("blocked moves", testutil.ToFloat64(w.metrics.blocked), 0))
 	}, oneNodeToASled)
+}
+
+func TestBlockedMovesBackOff(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNode(rack.InstanceSpec{Name: "a"})
+		for i := range 10 {
+			w.serve(fmt.Sprint("web", i), int32(1000+i))
+		}
+		w.addNodes("b", "c")
+		w.must(w.rack.FailInstance("a"))
+		w.wait(time.Minute)
+		w.rack.ResetRequests()
+		w.wait(time.Minute)
+		if rate := float64(w.rack.Requests().Total()) / 60; rate > 4 {
+			t.Errorf("%.2f requests a second: %v", rate, w.rack.Requests())
+		}
+		w.must(w.rack.ForceState("a", rack.Stopped))
+		w.within(10*time.Second, w.served("web0", "b", "c"))
+	})
 }
 
 func oneNodeToASled(_ *Settings, cfg *rack.Config) { cfg.Sleds[0].CPUs = 2 }

@@ -141,7 +141,7 @@ func (v *rackView) readPool(ctx context.Context, nameOrID string) error {
 	return err
 }
 
-// forgetPool drops a pool that is gone. Its name may be another's now.
+// forgetPool has a pool read again. It may have changed, or its name may be another's now.
 func (v *rackView) forgetPool(id string) {
 	v.changePools(func(pools map[string]oxide.IPPool) {
 		maps.DeleteFunc(pools, func(_ string, pool oxide.IPPool) bool { return pool.ID == id })

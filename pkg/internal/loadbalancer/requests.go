@@ -59,8 +59,11 @@ func (r *Reconciler) Exists(ctx context.Context, service *corev1.Service) (exist
 }
 
 // Delete gives up the addresses and rules of a Service that is going, or is no longer a LoadBalancer.
+// One that has already gone is the collector's: the library asks for it just when a restored Service takes its name.
 func (r *Reconciler) Delete(ctx context.Context, service *corev1.Service) error {
-	if service.Spec.LoadBalancerClass != nil {
+	// A lister fails only for an object that it does not have.
+	current, _ := r.Services.Lister().Services(service.Namespace).Get(service.Name)
+	if current == nil || current.UID != service.UID || service.Spec.LoadBalancerClass != nil {
 		return nil
 	}
 	return r.runAlone(ctx, service, func(j *job) error {
