@@ -165,7 +165,7 @@ func controller(name string, variables ...string) *appsv1.Deployment {
 	}
 	d := &appsv1.Deployment{ObjectMeta: named("kube-system", name), Status: appsv1.DeploymentStatus{Replicas: 2, ReadyReplicas: 2}}
 	d.Labels[cluster.NameLabel] = name
-	d.Spec.Template.Spec.Containers = []corev1.Container{{Env: env}}
+	d.Spec.Template.Spec.Containers = []corev1.Container{{Name: name, Env: env}}
 	return d
 }
 

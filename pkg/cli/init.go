@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
@@ -59,7 +60,10 @@ func (a *app) printStarter(ctx context.Context, choices starter.Choices) error {
 	if err != nil {
 		return err
 	}
-	facts := starter.Facts{Quota: utilization.Capacity}
+	facts := starter.Facts{Quota: utilization.Capacity, ProviderNamespace: metav1.NamespaceSystem}
+	if provider := s.installed.Provider; provider != nil {
+		facts.ProviderNamespace = provider.Deployment.Namespace
+	}
 	if facts.Cluster, err = cluster.Read(ctx, s.kube); err != nil {
 		return err
 	}

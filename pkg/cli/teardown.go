@@ -125,7 +125,7 @@ func (a *app) aimAtLiveCluster(ctx context.Context, t *teardown.Teardown) error 
 	if err != nil {
 		return orWithoutCluster(err, "If the cluster is gone, find its ID with --list, and pass --cluster-id.")
 	}
-	t.Rack, t.Kube, t.ClusterID = s.rack, s.kube, s.installed.ClusterID()
+	t.Rack, t.Kube, t.ClusterID, t.HasCCM = s.rack, s.kube, s.installed.ClusterID(), s.installed.CCM != nil
 	if provider, ccm := s.installed.Provider, s.installed.CCM; provider != nil && ccm != nil && provider.ClusterID != ccm.ClusterID {
 		return teardown.Refuse("the provider's cluster ID is %s, but the CCM's is %s. Give both charts the same oxide.clusterID", provider.ClusterID, ccm.ClusterID)
 	}

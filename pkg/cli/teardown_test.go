@@ -217,3 +217,37 @@ func TestTeardownRefusesWhatItCouldNotFinish(t *testing.T) {
 	l.between = l.runControllers
 	l.run("teardown", "--yes").want(exitOK)
 }
+
+func TestControllersAreFoundUnderAnotherName(t *testing.T) {
+	w := newWorld(t)
+	renamed := ccm("OXIDE_CLUSTER_ID", "chosen")
+	renamed.Labels[cluster.NameLabel] = "cloud"
+	w.add(credentials(testHost, w.Rack.Project(), w.Rack.Token()), renamed)
+	w.run("teardown", "--dry-run").want(exitOK, "Cluster chosen,")
+}
+
+func TestAnotherLoadBalancersServicesStay(t *testing.T) {
+	w := newWorld(t)
+	elsewhere := service("elsewhere")
+	elsewhere.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{Hostname: "lb.example.com"}}
+	w.addService(elsewhere)
+	w.add(service("pending"))
+	if w.run("teardown", "--yes").want(exitOK, "To delete: nothing", "Service shop/elsewhere not served by the CCM"); len(w.kubeWrites) > 0 {
+		t.Errorf("wrote %v to a cluster that has nothing of ours", w.kubeWrites)
+	}
+	w.install(w.Rack.Token(), provider(), ccm())
+	w.run("teardown", "--yes").want(exitOK, "To stay: 1 Service")
+	if diff := cmp.Diff([]string{"delete pending"}, w.kubeWrites); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAddressesFromOxidesCCMAreListedAsGoing(t *testing.T) {
+	w := newWorld(t)
+	w.addService(service("made", w.address("kubernetes-shop-made", "Managed by oxide-cloud-controller-manager.", "")))
+	w.addService(service("by-hand", w.address("kubernetes-shop-by-hand", "", "")))
+	w.run("teardown", "--yes").want(exitOK, "To delete: 2 Services, 2 addresses")
+	if writes := w.Rack.Requests().Writes(); writes.Total() > 0 {
+		t.Errorf("the plugin itself wrote %v to what has no mark", writes)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -93,15 +94,36 @@ func (a *app) values(ctx context.Context, o valuesOptions) error {
 			a.warn(finding.Message + ". " + finding.Fix)
 		}
 	}
+	secret := values.Secret(cmp.Or(*a.kubeFlags.Namespace, metav1.NamespaceSystem), o.Oxide.SecretName, s.rack.Host(), s.identity.Project.Name, token)
+	// What goes to a file may be meant for any cluster.
+	if o.secretFile == "" {
+		if err := a.compareWithInstalled(ctx, s, secret); err != nil {
+			return err
+		}
+	}
 	if err := a.saveValues(o, s); err != nil {
 		return err
 	}
-	secret := values.Secret(cmp.Or(*a.kubeFlags.Namespace, metav1.NamespaceSystem), o.Oxide.SecretName, s.rack.Host(), s.identity.Project.Name, token)
 	fmt.Fprintf(a.ErrOut, "Secret %s/%s: project %s at %s, with the token from %s.\n", secret.Namespace, secret.Name, s.identity.Project.Name, s.rack.Host(), s.user.Source)
 	if o.secretFile == "" {
 		return a.format.Encode(a.Out, secret)
 	}
 	return values.SaveSecret(o.secretFile, a.format, secret)
+}
+
+// compareWithInstalled guards a rotation. It refuses to aim a controller at another project, where all its
+// instances would seem to be gone, and warns of one that the Secret will not reach.
+func (a *app) compareWithInstalled(ctx context.Context, s session, secret *corev1.Secret) error {
+	for _, c := range a.glance(ctx).Controllers() {
+		reads := c.Deployment.Namespace == secret.Namespace && c.Secret == secret.Name
+		switch difference := c.Elsewhere(s.rack, s.identity); {
+		case reads && difference != "":
+			return fmt.Errorf("the cluster's %s: check --context, --profile and --project. If the change is meant, pass --secret-file and apply that file", difference)
+		case !reads && c.Secret != "":
+			a.warn(fmt.Sprintf("%s reads another Secret, and keeps its token until you run `%s`", c.Deployment.Name, c.SecretCommand()))
+		}
+	}
+	return nil
 }
 
 func (a *app) saveValues(o valuesOptions, s session) (err error) {

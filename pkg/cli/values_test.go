@@ -164,3 +164,33 @@ func TestAHostThatIsNoTrustedSiloIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestARotationNamesAControllerThatItWouldMiss(t *testing.T) {
+	w := newWorld(t)
+	moved := ccm()
+	moved.Namespace = "cloud"
+	w.install(w.Rack.Token(), provider(), moved)
+	o := w.run("values").want(exitOK, "oxide-cloud-controller-manager reads another Secret", "values -n cloud --secret-name oxide-credentials")
+	if strings.Contains(o.stderr, "karpenter-provider-oxide reads") {
+		t.Errorf("warned of the provider, which reads this Secret:\n%s", o.stderr)
+	}
+}
+
+func TestARotationDoesNotMoveAClusterToAnotherProject(t *testing.T) {
+	w := newWorld(t)
+	w.add(credentials(testHost, "production", w.Rack.Token()), provider())
+	if o := w.run("values").want(exitError, "uses project production, not demo"); o.stdout != "" {
+		t.Errorf("printed %q", o.stdout)
+	}
+	w.run("values", "--secret-file", "secret.yaml").want(exitOK)
+}
+
+func TestOnlyTheCCMsTokenMustWriteTheFirewall(t *testing.T) {
+	w := newWorld(t)
+	writer, theirs := ccm(), credentials(testHost, w.Rack.Project(), w.newToken(rack.Roles{Silo: rack.Viewer, Project: rack.Collaborator}, time.Hour))
+	writer.Namespace, theirs.Namespace = "cloud", "cloud"
+	writer.Spec.Template.Spec.Containers[0].Args = []string{"--firewall-mode=Frontend"}
+	w.add(theirs)
+	w.install(w.newToken(enoughRoles, 0), provider(), writer)
+	w.run("check").want(exitOK, "Secret cloud/oxide-credentials expires", "values -n cloud --secret-name oxide-credentials")
+}

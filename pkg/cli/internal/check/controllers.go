@@ -27,10 +27,9 @@ func (f *facts) controllers() []Finding {
 		name := cluster.Name(c.Deployment)
 		switch ready := int(c.Deployment.Status.ReadyReplicas); {
 		case c.SecretMissing:
-			found.add(Failure, fmt.Sprintf("Run `kubectl oxide values -n %s --secret-name %s | kubectl apply -f -`.", c.Deployment.Namespace, c.Secret),
-				"%s needs the Secret %s, which does not exist", name, c.Secret)
+			found.add(Failure, "Run `"+c.SecretCommand()+"`.", "%s needs the Secret %s, which does not exist", name, c.Secret)
 		case ready == 0:
-			found.add(Failure, fmt.Sprintf("See why with `kubectl -n %s describe pods -l %s=%s`.", c.Deployment.Namespace, cluster.NameLabel, c.Deployment.Labels[cluster.NameLabel]),
+			found.add(Failure, fmt.Sprintf("See why with `kubectl -n %s describe pods -l %s`.", c.Deployment.Namespace, c.Selector()),
 				"%s has no ready pod", name)
 		default:
 			found.add(OK, "", "%s has %s", name, output.Count(ready, "ready pod"))

@@ -3,7 +3,7 @@ package check
 import (
 	"context"
 	"errors"
-	"strings"
+	"slices"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -100,23 +100,37 @@ func (c Checker) checkRack(ctx context.Context, f *facts, report *Report) bool {
 // tokens judges the tokens that the controllers hold, and the user's own only where those cannot be read.
 // A controller's token goes to no host but the one that the user named, which is also the one in its Secret.
 func (c Checker) tokens(ctx context.Context, f *facts, user login.Login) []Finding {
-	var logins []login.Login
-	for _, controller := range f.installed.Controllers() {
-		if controller.Token != "" && controller.Host != "" && (len(logins) == 0 || logins[0].Token != controller.Token) {
-			theirs := user
-			theirs.Token, theirs.TokenFile, theirs.Source = controller.Token, "", "Secret "+controller.Deployment.Namespace+"/"+controller.Secret
-			logins = append(logins, theirs)
+	writesFirewall := f.firewallMode() != spec.FirewallNone
+	var all []Finding
+	judged := map[string]bool{} // by source
+	// The CCM comes first, as it may need more of a Secret that both read.
+	for _, controller := range slices.Backward(f.installed.Controllers()) {
+		theirs := user
+		theirs.Token, theirs.TokenFile, theirs.Source = controller.Token, "", "Secret "+controller.Deployment.Namespace+"/"+controller.Secret
+		if controller.Token != "" && controller.Host != "" && !judged[theirs.Source] {
+			judged[theirs.Source] = true
+			replace := " Then run `" + controller.SecretCommand() + "`; the controllers need no restart."
+			all = append(all, c.token(ctx, theirs, writesFirewall && controller == f.installed.CCM, replace)...)
 		}
 	}
-	if len(logins) == 0 {
-		logins = append(logins, user)
+	if len(judged) == 0 {
+		return c.token(ctx, user, writesFirewall, "")
 	}
-	var all []Finding
-	for _, l := range logins {
-		if rack, _, err := l.Connect(ctx, c.RackOptions...); err != nil {
-			all = append(all, connectFailure(err)...)
-		} else {
-			all = append(all, Token(ctx, rack, l.Source, f.firewallMode() != spec.FirewallNone, c.Now)...)
+	return all
+}
+
+// token adds replace to each fix that ends in a new token.
+func (c Checker) token(ctx context.Context, l login.Login, writesFirewall bool, replace string) []Finding {
+	rack, _, err := l.Connect(ctx, c.RackOptions...)
+	if err != nil {
+		refused := connectFailure(err)
+		refused[0].Fix += replace
+		return refused
+	}
+	all := Token(ctx, rack, l.Source, writesFirewall, c.Now)
+	for i := range all {
+		if all[i].Fix == renewToken {
+			all[i].Fix += replace
 		}
 	}
 	return all
@@ -126,9 +140,6 @@ func connectFailure(err error) []Finding {
 	failure, ok := errors.AsType[*login.Failure](err)
 	if !ok {
 		return one("credentials", Failure, "Correct the setting that is named, or its flag.", "%v", err)
-	}
-	if strings.Contains(failure.Problem, "the token from Secret") {
-		return one(failure.Subject, Failure, failure.Fix+" "+replaceSecret, "%s", failure.Problem)
 	}
 	return one(failure.Subject, Failure, failure.Fix, "%s", failure.Problem)
 }

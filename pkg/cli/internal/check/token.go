@@ -16,7 +16,7 @@ import (
 // nearExpiry leaves time for a rotation, which takes a person: a token cannot renew itself.
 const nearExpiry = 14 * 24 * time.Hour
 
-const replaceSecret = "Then run `kubectl oxide values | kubectl apply -f -`; the controllers need no restart."
+const renewToken = "Get a new one with `oxide auth login`."
 
 // Token judges the roles and the expiry of a client's token.
 func Token(ctx context.Context, rack *oxide.Client, source string, writesFirewall bool, now time.Time) []Finding {
@@ -74,7 +74,7 @@ func judgeExpiry(expiry project.Expiry, source string, now time.Time) []Finding 
 		message = fmt.Sprintf("the token from %s may expire %s: one of its user's %d tokens does, and the rack does not say which", source, when, expiry.Tokens)
 	}
 	if left < nearExpiry {
-		return one("token-expiry", Warning, "Get a new one with `oxide auth login`. "+replaceSecret, "%s", message)
+		return one("token-expiry", Warning, renewToken, "%s", message)
 	}
 	return one("token-expiry", OK, "", "%s", message)
 }

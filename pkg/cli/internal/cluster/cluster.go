@@ -15,6 +15,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/address"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -140,12 +141,16 @@ func HasAddress(service *corev1.Service, ip oxide.FloatingIP) bool {
 	})
 }
 
-// oxideCCMDescription is on the addresses that Oxide's own CCM made. They go with their Service, marked or not.
-const oxideCCMDescription = "Managed by oxide-cloud-controller-manager."
+// An address that has the description or the name that Oxide's own CCM gives goes with its Service, marked or not.
+const (
+	oxideCCMDescription = "Managed by oxide-cloud-controller-manager."
+	oxideCCMClusterName = "kubernetes"
+)
 
 // IsBorrowed reports whether a Service uses an address that was not made for it.
 func IsBorrowed(service *corev1.Service, ip oxide.FloatingIP) bool {
-	mark, _ := ownership.ParseMark(ip.Description)
+	mark, marked := ownership.ParseMark(ip.Description)
 	byName := service.Annotations[string(spec.FloatingIPName)] != ""
-	return HasAddress(service, ip) && mark.Name != Name(service) && (byName || ip.Description != oxideCCMDescription)
+	inherited := ip.Description == oxideCCMDescription || (!marked && ip.Name == address.LegacyName(oxideCCMClusterName, service.Namespace, service.Name))
+	return HasAddress(service, ip) && mark.Name != Name(service) && (byName || !inherited)
 }

@@ -12,13 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-// The charts' names, which their objects carry in NameLabel.
+// The charts' names, which are also their containers'. NameLabel holds them too, unless the value `name` replaces it.
 const (
 	ProviderName = "karpenter-provider-oxide"
 	CCMName      = "oxide-cloud-controller-manager"
@@ -47,6 +48,16 @@ type Controller struct {
 func (c *Controller) Flag(name string) string {
 	container := c.Deployment.Spec.Template.Spec.Containers[0]
 	return flagValue(slices.Concat(container.Command, container.Args), name)
+}
+
+// Selector selects the controller's pods.
+func (c *Controller) Selector() labels.Set {
+	return labels.Set{NameLabel: c.Deployment.Labels[NameLabel]}
+}
+
+// SecretCommand is the command line that writes the Secret which the controller reads.
+func (c *Controller) SecretCommand() string {
+	return fmt.Sprintf("kubectl oxide values -n %s --secret-name %s --values-file= | kubectl apply -f -", c.Deployment.Namespace, c.Secret)
 }
 
 // Installation is what the charts put in a cluster. A controller that is not installed is nil.
@@ -97,9 +108,10 @@ func ReadInstallation(ctx context.Context, kube client.Reader) (Installation, er
 
 func readController(ctx context.Context, kube client.Reader, name, defaultID string) (*Controller, error) {
 	var deployments appsv1.DeploymentList
-	if err := kube.List(ctx, &deployments, client.MatchingLabels{NameLabel: name}); err != nil {
+	if err := kube.List(ctx, &deployments, client.HasLabels{NameLabel}); err != nil {
 		return nil, fmt.Errorf("looking for the Deployment of %s: %w", name, err)
 	}
+	deployments.Items = slices.DeleteFunc(deployments.Items, func(d appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].Name != name })
 	if len(deployments.Items) == 0 {
 		return nil, nil
 	}

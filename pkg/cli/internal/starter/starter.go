@@ -36,6 +36,8 @@ type Facts struct {
 	// Images has the newest first.
 	Images []oxide.Image
 	Quota  oxide.Resources
+	// ProviderNamespace is where the provider looks for Secrets.
+	ProviderNamespace string
 }
 
 // Manifests are the two objects, and notes on how they were chosen.
@@ -91,7 +93,7 @@ func Build(facts Facts, choices Choices) (Manifests, error) {
 		ref := &v1alpha1.SecretKeyRef{Name: "talos-worker", Key: "worker.yaml"}
 		m.NodeClass.Spec.Bootstrap.TalosConfigSecretRef = ref
 		m.Warnings = append(m.Warnings, fmt.Sprintf(
-			"Talos needs your worker machine config in the provider's namespace: kubectl -n kube-system create secret generic %s --from-file=%s", ref.Name, ref.Key))
+			"Talos needs your worker machine config in the provider's namespace: kubectl -n %s create secret generic %s --from-file=%s", facts.ProviderNamespace, ref.Name, ref.Key))
 	}
 	if facts.HasNodeClass(choices.Name) || slices.ContainsFunc(facts.NodePools, func(p karpv1.NodePool) bool { return p.Name == choices.Name }) {
 		m.Warnings = append(m.Warnings, fmt.Sprintf("The cluster already has an OxideNodeClass or a NodePool called %s. Applying this may replace its nodes; --name gives a new pair.", choices.Name))

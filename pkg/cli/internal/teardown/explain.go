@@ -35,6 +35,9 @@ func (t *Teardown) explain(ctx context.Context, remaining []Item) ([]Item, error
 	if err != nil {
 		return remaining, err
 	}
+	e.Services = slices.DeleteFunc(e.Services, func(service corev1.Service) bool {
+		return !slices.ContainsFunc(remaining, func(item Item) bool { return item.ID == string(service.UID) })
+	})
 	reasons := map[string]string{}
 	for i := range e.Services {
 		service := &e.Services[i]

@@ -72,7 +72,7 @@ func CheckProvider(ctx context.Context, kube client.Reader, provider *cluster.Co
 		return nil
 	}
 	var pods corev1.PodList
-	if err := kube.List(ctx, &pods, client.InNamespace(provider.Deployment.Namespace), client.MatchingLabels{cluster.NameLabel: cluster.ProviderName}); err != nil {
+	if err := kube.List(ctx, &pods, client.InNamespace(provider.Deployment.Namespace), client.MatchingLabels(provider.Selector())); err != nil {
 		return fmt.Errorf("listing the provider's pods: %w", err)
 	}
 	running := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })

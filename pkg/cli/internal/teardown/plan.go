@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
@@ -51,7 +53,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	objects := now.objects()
 	plan.Delete = append(plan.Delete, objects...)
 	goes, kept := resourcesOf(now.holdings, t.ClusterID)
-	for _, item := range goes {
+	for _, item := range slices.Concat(now.inherited(), goes) {
 		owned := slices.ContainsFunc(objects, func(object Item) bool { return object.ID == string(item.mark.UID) })
 		if t.Kube != nil && !owned {
 			item.Owner += " (not in the cluster)"
@@ -69,6 +71,9 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 		if !plan.spares(item) {
 			plan.Stay = append(plan.Stay, item)
 		}
+	}
+	for i := range now.foreign {
+		plan.Stay = append(plan.Stay, objectItem(Service, &now.foreign[i]).because("not served by the CCM"))
 	}
 	return plan, nil
 }
@@ -96,6 +101,8 @@ func (p Plan) CheckIdle() error {
 type view struct {
 	cluster.Owners
 	holdings project.Holdings
+	// foreign are the LoadBalancer Services that are not among the owners, as something else serves them.
+	foreign []corev1.Service
 }
 
 // look reads the owners first: whatever they go on to make on the rack is then seen while they still are.
@@ -105,8 +112,22 @@ func (t *Teardown) look(ctx context.Context) (now view, err error) {
 			return view{}, err
 		}
 	}
-	now.holdings, err = project.ReadHoldings(ctx, t.Rack)
-	return now, err
+	if now.holdings, err = project.ReadHoldings(ctx, t.Rack); err != nil {
+		return view{}, err
+	}
+	isServed := func(service corev1.Service) bool { return t.serves(&service, now.holdings.FloatingIPs) }
+	now.foreign = slices.DeleteFunc(slices.Clone(now.Services), isServed)
+	now.Services = slices.DeleteFunc(now.Services, func(service corev1.Service) bool { return !isServed(service) })
+	return now, nil
+}
+
+// serves asks for a sign that a Service is the CCM's. Without it, a kubeconfig that points at another cloud's
+// cluster would cost that cluster all its load balancers.
+func (t *Teardown) serves(service *corev1.Service, ips []oxide.FloatingIP) bool {
+	owner := ownership.Mark{Cluster: t.ClusterID, Kind: ownership.Service, UID: service.UID}
+	return meta.FindStatusCondition(service.Status.Conditions, spec.ReadyCondition) != nil ||
+		(t.HasCCM && len(service.Status.LoadBalancer.Ingress) == 0) ||
+		slices.ContainsFunc(ips, func(ip oxide.FloatingIP) bool { return cluster.HasAddress(service, ip) || owner.Owns(ip.Description) })
 }
 
 func (v view) objects() []Item {
@@ -142,6 +163,22 @@ func (v view) asksToKeep(mark ownership.Mark) bool {
 	return false
 }
 
+// inherited lists the addresses from Oxide's own CCM that have no mark yet. A CCM frees them; the sweep never does.
+func (v view) inherited() []Item {
+	var items []Item
+	for _, ip := range v.holdings.FloatingIPs {
+		_, marked := ownership.ParseMark(ip.Description)
+		for i := range v.Services {
+			if service := &v.Services[i]; !marked && cluster.HasAddress(service, ip) && !cluster.IsBorrowed(service, ip) {
+				item := addressItem(v.holdings, ip)
+				item.Owner, item.mark.UID = string(Service)+" "+cluster.Name(service), service.UID
+				items = append(items, item)
+			}
+		}
+	}
+	return items
+}
+
 func (v view) borrowed() []Item {
 	var items []Item
 	for _, ip := range v.holdings.FloatingIPs {
@@ -155,7 +192,7 @@ func (v view) borrowed() []Item {
 }
 
 // holds reports whether a description, just read, lets this teardown delete a resource.
-func (t *Teardown) holds(kind Kind, meta oxide.Meta) bool {
-	mark, ours := ownership.Ours(meta.Description, t.ClusterID, ownerKinds[kind])
+func (t *Teardown) holds(kind Kind, resource oxide.Meta) bool {
+	mark, ours := ownership.Ours(resource.Description, t.ClusterID, ownerKinds[kind])
 	return ours && !mark.Keep
 }

@@ -23,6 +23,8 @@ type Teardown struct {
 	// Kube is nil for a cluster that is gone.
 	Kube  client.Client
 	Clock clock.Clock
+	// HasCCM is set if the CCM is installed in the cluster.
+	HasCCM bool
 	// Timeout is how long to keep trying. Zero means for ever.
 	Timeout time.Duration
 	// Force allows stopping a running instance that no NodeClaim stands for, and taking an address from one.
