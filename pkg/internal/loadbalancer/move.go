@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -75,6 +76,9 @@ func (j *job) moveAddress(ctx context.Context, held *address.Address) error {
 	}
 	hasGoal := j.target != nil && j.decision.Unserved == ""
 	if fresh.InstanceID != "" {
+		if err := j.confirmHolderKnown(ctx, fresh.InstanceID); err != nil {
+			return err
+		}
 		if err := j.detach(ctx, fresh, hasGoal); err != nil {
 			j.stuck = true
 			return err
@@ -92,6 +96,15 @@ func (j *job) moveAddress(ctx context.Context, held *address.Address) error {
 	}
 	held.FloatingIP = attached
 	return nil
+}
+
+// confirmHolderKnown keeps a holder from losing its address only because a list lacked it.
+func (j *job) confirmHolderKnown(ctx context.Context, instanceID string) error {
+	if m := j.fleet.byInstance[instanceID]; m == nil || m.state != "" {
+		return nil
+	}
+	_, err := j.Inventory.Instances.Read(ctx, instanceID)
+	return cmp.Or(oxide.IgnoreGone(err), errStale)
 }
 
 // detach takes an address off its instance. A failed instance refuses, and is stopped if that is worth it and allowed.

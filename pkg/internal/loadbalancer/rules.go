@@ -2,12 +2,17 @@ package loadbalancer
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/firewall"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 )
+
+// firewallPatience bounds a job's wait for the firewall, so that a call that hangs cannot hold up a failover.
+// The rack finishes a write that we gave up on, and the next job finds it done.
+const firewallPatience = 3 * time.Second
 
 func (j *job) opening() firewall.Opening {
 	owner := j.claimant.Owner
@@ -35,6 +40,8 @@ func (j *job) openFirewall(ctx context.Context, holders ...*member) error {
 			opening.Holders = append(opening.Holders, m.host)
 		}
 	}
+	ctx, cancel := context.WithTimeout(ctx, firewallPatience)
+	defer cancel()
 	err := j.firewall.Apply(ctx, opening)
 	if err != nil {
 		j.warn(reasonFirewall, err.Error())
@@ -46,6 +53,8 @@ func (j *job) adviseOnFirewall(ctx context.Context) {
 	if j.invalid != nil || j.target.host.Instance == "" {
 		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, firewallPatience)
+	defer cancel()
 	rules, err := j.firewall.Rules(ctx, j.target.host.VPC)
 	if err != nil {
 		klog.FromContext(ctx).V(2).Info("Reading the firewall to check it", "err", err)

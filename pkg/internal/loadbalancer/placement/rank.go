@@ -17,7 +17,6 @@ const (
 	unannounced
 	blocked
 	marked
-	deleting
 	worstRank rank = math.MaxUint32
 )
 
@@ -30,7 +29,7 @@ func when(condition bool, r rank) rank {
 
 func standingOf(node *Node) rank {
 	return unannounced | when(node.Drifted, drifted) | when(node.ControlPlane, controlPlane) |
-		when(node.Outlook == Marked, marked) | when(node.Outlook == Deleting, deleting)
+		when(node.Outlook == Marked, marked)
 }
 
 // best returns the node that demand d should move to, or nowhere.
