@@ -8,20 +8,20 @@ import (
 	"strings"
 )
 
-// agentValue is a setting of a K3s or RKE2 agent: one value or a list.
-type agentValue []string
+// flagValues is what a file gives for a program's flag: one value or a list.
+type flagValues []string
 
-func (v *agentValue) UnmarshalJSON(data []byte) error {
+func (v *flagValues) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, (*[]string)(v)) == nil {
 		return nil
 	}
 	var single any
 	err := json.Unmarshal(data, &single)
-	*v = agentValue{fmt.Sprint(single)}
+	*v = flagValues{fmt.Sprint(single)}
 	return err
 }
 
-func (v agentValue) last() string {
+func (v flagValues) last() string {
 	if len(v) == 0 {
 		return ""
 	}
@@ -29,13 +29,13 @@ func (v agentValue) last() string {
 }
 
 // agentSettings reads config.yaml and then its drop-ins. A key that ends in + adds to a list; any other replaces it.
-func (m *machine) agentSettings(program string) (map[string]agentValue, error) {
-	settings := map[string]agentValue{}
+func (m *machine) agentSettings(program string) (map[string]flagValues, error) {
+	settings := map[string]flagValues{}
 	for _, file := range m.list("/etc/rancher/" + program + "/config.yaml") {
 		if !strings.HasSuffix(file, ".yaml") && !strings.HasSuffix(file, ".yml") {
 			continue
 		}
-		var values map[string]agentValue
+		var values map[string]flagValues
 		if err := m.decode(file, &values); err != nil {
 			return nil, err
 		}

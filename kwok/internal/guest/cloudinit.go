@@ -127,7 +127,11 @@ func (m *machine) runCloudInit(ctx context.Context) error {
 		m.write(file.Path, file.Content, file.Append)
 	}
 	for i, text := range data.scripts {
-		m.runStep(ctx, fmt.Sprintf("part-%03d", i+1), text)
+		if name := fmt.Sprintf("part-%03d", i+1); strings.HasPrefix(text, "#!") {
+			m.runStep(ctx, name, text)
+		} else {
+			m.failStep(name, errors.New("exec format error: it does not begin with #!"))
+		}
 	}
 	m.runStep(ctx, "runcmd", script(data.Runcmd))
 	for _, unit := range m.startedUnits() {

@@ -32,9 +32,13 @@ type step struct {
 func (m *machine) runStep(ctx context.Context, name, text string) {
 	s := &step{machine: m}
 	if err := s.run(ctx, text, nil); err != nil && !s.guessed.Load() {
-		m.console(fmt.Sprintf("cloud-init: %s failed: %v", name, err))
-		m.update(func() { m.failed = !m.lenient })
+		m.failStep(name, err)
 	}
+}
+
+func (m *machine) failStep(name string, err error) {
+	m.console(fmt.Sprintf("cloud-init: %s failed: %v", name, err))
+	m.update(func() { m.failed = !m.lenient })
 }
 
 func (s *step) run(ctx context.Context, text string, args []string) error {

@@ -90,12 +90,32 @@ cluster: {token: secret, controlPlane: {endpoint: "https://server:6443"}, ca: {c
 {apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, provisioning: {diskSelector: {match: 'disk.serial == "data-0123456789abcde"'}}}
 `
 
+// talosDocuments is in the form of Talos 1.14.
+const talosDocuments = `version: v1alpha1
+machine: {type: worker}
+cluster: {token: secret}
+---
+{apiVersion: v1alpha1, kind: KubeClusterConfig, endpoint: "https://server:6443"}
+---
+{apiVersion: v1alpha1, kind: KubeAPIServerCAConfig, acceptedCAs: [CA]}
+---
+# Nothing.
+---
+{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: other, config: [of another shape]}
+---
+apiVersion: v1alpha1
+kind: KubeletConfig
+extraArgs: {cloud-provider: external, node-labels: [a=b], rotate-server-certificates: true}
+config: {maxPods: 50, registerWithTaints: [{key: k, value: v, effect: NoSchedule}]}
+`
+
 func TestEachFamilyRegistersWhatItsUserDataSays(t *testing.T) {
 	for family, test := range map[string]struct{ userData, name, providerID, disk string }{
 		"kubeadm": {kubeadmCloudConfig, "node", "oxide://" + instanceID, "100Gi"},
 		"rke2":    {rke2CloudConfig, "node", "", "0"},
 		"k3s":     {k3sScript("node-label: a=b\nnode-taint: [k=v:NoSchedule]\nkubelet-arg: [--cloud-provider=external, max-pods=50]"), "host", "", "0"},
 		"talos":   {talosConfig, "host", "", "100Gi"},
+		"talos14": {talosDocuments, "host", "", "0"},
 	} {
 		t.Run(family, func(t *testing.T) {
 			request, console, err := start(t, test.userData)
@@ -116,6 +136,38 @@ func TestEachFamilyRegistersWhatItsUserDataSays(t *testing.T) {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestTalosTrustsItsCAAndReservesMemoryInEitherForm(t *testing.T) {
+	for _, config := range []string{talosConfig, talosDocuments} {
+		request, _, err := start(t, config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if ca, reserved := string(request.ca), request.kubelet.SystemReserved["memory"]; ca != "CA" || reserved != "384Mi" {
+			t.Errorf("the CA is %q, and %q is reserved", ca, reserved)
+		}
+	}
+}
+
+func TestTalosRefusesASettingInTwoPlaces(t *testing.T) {
+	for document, message := range map[string]string{
+		"kind: KubeletConfig":                   "also set",
+		"kind: KubeClusterConfig":               "also set",
+		"kind: KubeAPIServerCAConfig":           "also set",
+		"{kind: VolumeConfig, name: EPHEMERAL}": "twice",
+	} {
+		if _, _, err := start(t, talosConfig+"---\n"+document); err == nil || !strings.Contains(err.Error(), message) {
+			t.Errorf("%s: got %v, want %q", document, err, message)
+		}
+	}
+}
+
+func TestScriptWithoutAnInterpreterStopsTheJoin(t *testing.T) {
+	userData := strings.Replace(multipart("echo hello", "", kubeadmCloudConfig), "--b\r\n", "--b\r\nContent-Type: text/x-shellscript\r\n", 1)
+	if _, console, err := start(t, userData); err == nil || !strings.Contains(console, "exec format error") {
+		t.Errorf("got %v\n%s", err, console)
 	}
 }
 
