@@ -220,17 +220,6 @@ func (r *Rack) AddImage(spec Image) (Image, error) {
 	return spec, nil
 }
 
-// RemoveImage deletes an image by ID. Disks that were made from it stay as they are.
-func (r *Rack) RemoveImage(id string) error {
-	defer r.lock()()
-	i, err := r.images.find("", id)
-	if err != nil {
-		return err
-	}
-	r.images.remove(i)
-	return nil
-}
-
 // SetFirewall replaces a VPC's rules as an administrator might. [Rack.Leftovers] then compares with these.
 func (r *Rack) SetFirewall(vpcName string, rules []FirewallRule) error {
 	defer r.lock()()

@@ -49,14 +49,14 @@ type Resources struct {
 
 // SledGroup is a number of equal sleds. Fields left zero mean one Milan sled of 128 vCPUs and 800 GiB.
 type SledGroup struct {
-	Count  int   `yaml:"count"`
-	CPUs   int   `yaml:"cpus"`
-	Memory Bytes `yaml:"memory"`
+	Count  int   `yaml:"count,omitempty"`
+	CPUs   int   `yaml:"cpus,omitempty"`
+	Memory Bytes `yaml:"memory,omitempty"`
 	// CPUPlatform is amd_milan or amd_turin.
 	CPUPlatform string `yaml:"cpuPlatform"`
 	// Drives and DriveSize bound local disks. They default to 10 and 2 TiB.
-	Drives    int   `yaml:"drives"`
-	DriveSize Bytes `yaml:"driveSize"`
+	Drives    int   `yaml:"drives,omitempty"`
+	DriveSize Bytes `yaml:"driveSize,omitempty"`
 }
 
 // Latency is how long the rack takes over things.
@@ -80,7 +80,7 @@ type Image struct {
 	Scope   string `json:"scope" yaml:"scope"`
 	OS      string `json:"os" yaml:"os"`
 	Version string `json:"version" yaml:"version"`
-	Size    Bytes  `json:"size" yaml:"size"`
+	Size    Bytes  `json:"size" yaml:"size,omitempty"`
 	// Created defaults to a time that makes each image newer than those before it.
 	Created time.Time `json:"created" yaml:"created,omitempty"`
 	// MemoryLoss is memory that the guest loses beyond the usual overhead.
@@ -95,7 +95,7 @@ type Image struct {
 type Snapshot struct {
 	ID   string `yaml:"id,omitempty"`
 	Name string `yaml:"name"`
-	Size Bytes  `yaml:"size"`
+	Size Bytes  `yaml:"size,omitempty"`
 }
 
 // Subnet is a VPC subnet. VPC defaults to "default", and a block left out is chosen by the rack.
@@ -115,7 +115,7 @@ type Pool struct {
 	CIDR      string `yaml:"cidr"`
 	IPVersion string `yaml:"ipVersion"`
 	// Size, if set, limits how many of the addresses can be in use.
-	Size    int  `yaml:"size"`
+	Size    int  `yaml:"size,omitempty"`
 	Default bool `yaml:"default"`
 }
 
@@ -151,11 +151,11 @@ type Address struct {
 type FixedNode struct {
 	Name string `json:"name" yaml:"name"`
 	// Count above one gives nodes called name-1, name-2 and so on.
-	Count int `json:"count" yaml:"count"`
+	Count int `json:"count" yaml:"count,omitempty"`
 	// CPUs, Memory and BootDisk default to 4, 16 GiB and 40 GiB.
-	CPUs     int   `json:"cpus" yaml:"cpus"`
-	Memory   Bytes `json:"memory" yaml:"memory"`
-	BootDisk Bytes `json:"bootDisk" yaml:"bootDisk"`
+	CPUs     int   `json:"cpus" yaml:"cpus,omitempty"`
+	Memory   Bytes `json:"memory" yaml:"memory,omitempty"`
+	BootDisk Bytes `json:"bootDisk" yaml:"bootDisk,omitempty"`
 	// Subnet is "name" or "vpc/name", and defaults to the first subnet.
 	Subnet string            `json:"subnet" yaml:"subnet"`
 	Labels map[string]string `json:"labels" yaml:"labels"`

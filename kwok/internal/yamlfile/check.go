@@ -64,8 +64,10 @@ func checkKeys(node *yaml.Node, typ reflect.Type) []string {
 			problems = append(problems, checkList(value, typ)...)
 		case key.ShortTag() == "!!merge":
 			problems = append(problems, check(value, typ)...)
+		case ok && isZeroForDefault(value, field):
+			problems = append(problems, at(value, "%s cannot be 0: remove the whole item to have none, or the key to have its default", key.Value))
 		case ok:
-			problems = append(problems, check(value, field)...)
+			problems = append(problems, check(value, field.Type)...)
 		default:
 			problems = append(problems, at(key, "unknown key %q; the keys here are %s", key.Value, known))
 		}
@@ -73,11 +75,18 @@ func checkKeys(node *yaml.Node, typ reflect.Type) []string {
 	return problems
 }
 
-func fieldsByKey(typ reflect.Type) map[string]reflect.Type {
-	fields := map[string]reflect.Type{}
+// isZeroForDefault finds a number written as zero in an omitempty field, where it would be taken for "left out".
+func isZeroForDefault(node *yaml.Node, field reflect.StructField) bool {
+	value := reflect.New(field.Type)
+	return strings.HasSuffix(field.Tag.Get("yaml"), ",omitempty") && value.Elem().CanInt() && !isNull(node) &&
+		node.Decode(value.Interface()) == nil && value.Elem().IsZero()
+}
+
+func fieldsByKey(typ reflect.Type) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
 	for field := range typ.Fields() {
 		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" && key != "-" {
-			fields[key] = field.Type
+			fields[key] = field
 		}
 	}
 	return fields
