@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
@@ -22,7 +23,9 @@ var assigned = map[string][]string{
 	"Pod":                   {"spec.nodeName", "spec.priority", "spec.preemptionPolicy", "spec.overhead", "spec.ephemeralContainers"},
 	"Service":               {"spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort"},
 	"PersistentVolumeClaim": {"spec.volumeName", "metadata.annotations"},
-	"Job":                   {"spec.selector", "spec.manualSelector"},
+	// The pods of a paused Deployment keep running, but a new cluster would never make them.
+	"Deployment": {"spec.paused"},
+	"Job":        {"spec.selector", "spec.manualSelector"},
 }
 
 // makeFresh turns an exported object back into one that a new cluster accepts.
@@ -67,11 +70,24 @@ func (o Object) standInForJoin() string {
 	if o.GetKind() != "OxideNodeClass" || !needsStandIn {
 		return ""
 	}
+	if o.text("spec", "bootstrap", "family") == string(v1alpha1.FamilyTalos) {
+		o.reserveForTalos()
+	}
 	spec := o.Object["spec"].(map[string]any)
 	spec["bootstrap"] = map[string]any{"family": string(v1alpha1.FamilyKubeadm)}
 	delete(spec, "userData")
 	delete(spec, "userDataSecretRef")
 	return fmt.Sprintf("%s needs a Secret or its own template, so its nodes join as plain kubeadm nodes with the same kubelet settings.", o)
+}
+
+// reserveForTalos keeps a stand-in node from offering pods more room than a Talos one.
+func (o Object) reserveForTalos() {
+	for resource, amount := range guest.TalosSystemReserved() {
+		path := []string{"spec", "kubelet", "systemReserved", resource}
+		if _, given, _ := unstructured.NestedFieldNoCopy(o.Object, path...); !given {
+			_ = unstructured.SetNestedField(o.Object, amount, path...) // The API server reports a field of the wrong shape.
+		}
+	}
 }
 
 // ServiceAccount returns the account that the object's pods run as, or "" if it has no pods.

@@ -96,9 +96,25 @@ func TestNodeClassThatNeedsSecretsJoinsWithKubeadm(t *testing.T) {
 apiVersion: karpenter.k8s.oxide/v1alpha1
 kind: OxideNodeClass
 metadata: {name: a}
-spec: {bootstrap: {family: Talos, talosConfigSecretRef: {name: talos, key: config}}, kubelet: {maxPods: 30}}`))
-	if want := "OxideNodeClass [{name:a},{bootstrap:{family:Kubeadm},kubelet:{maxPods:30}},null]"; got[0] != want || len(set.Notes) != 1 {
+spec: {bootstrap: {family: Talos, talosConfigSecretRef: {name: talos, key: config}}, kubelet: {maxPods: 30, systemReserved: {cpu: 1}}}`))
+	const reserved = "systemReserved:{cpu:1,ephemeral-storage:256Mi,memory:384Mi,pid:100}"
+	if want := "OxideNodeClass [{name:a},{bootstrap:{family:Kubeadm},kubelet:{maxPods:30," + reserved + "}},null]"; got[0] != want || len(set.Notes) != 1 {
 		t.Errorf("got %s with notes %q, want %s with one", got[0], set.Notes, want)
+	}
+}
+
+func TestNoWorkloadIsLostWithoutAWord(t *testing.T) {
+	const job, web = "{apiVersion: batch/v1, kind: Job, metadata: {generateName: run-}}\n---\n",
+		"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {paused: true}}\n---\n"
+	set, got := load(t, write(t, t.TempDir(), "all.yaml", job+job+web+web))
+	if diff := cmp.Diff([]string{
+		"Deployment [{name:web,namespace:default},{},null]", "Deployment [{name:web,namespace:default},{},null]",
+		"Job [{name:run-0,namespace:default},null,null]", "Job [{name:run-1,namespace:default},null,null]",
+	}, got); diff != "" {
+		t.Errorf("objects (-want +got):\n%s", diff)
+	}
+	if len(set.Notes) != 1 || !strings.Contains(set.Notes[0], "Deployment default/web counts once") {
+		t.Errorf("notes = %q", set.Notes)
 	}
 }
 

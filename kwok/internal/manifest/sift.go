@@ -62,18 +62,23 @@ func (o Object) rank() int { return rank(o.GroupVersionKind().GroupKind()) }
 
 func sift(all []Object) (Set, error) {
 	present := map[string]bool{}
-	for _, o := range all {
-		if err := o.identify(); err != nil {
+	for i, o := range all {
+		if err := o.identify(i); err != nil {
 			return Set{}, fmt.Errorf("%s: %w", o.Source, err)
 		}
 		present[o.String()] = o.rank() >= 0
 	}
 	var set Set
+	sources := map[string]string{}
 	for _, o := range all {
 		if reason := o.whySkipped(present); reason != "" {
 			set.Skipped = append(set.Skipped, Skip{o.GetKind(), o.GetName(), reason})
 			continue
 		}
+		if earlier, repeated := sources[o.String()]; repeated {
+			set.Notes = append(set.Notes, fmt.Sprintf("%s counts once: the one at %s replaces the one at %s.", o, o.Source, earlier))
+		}
+		sources[o.String()] = o.Source
 		o.makeFresh()
 		if note := o.standInForJoin(); note != "" {
 			set.Notes = append(set.Notes, note)
@@ -98,13 +103,15 @@ func checkSpelling(gvk schema.GroupVersionKind) error {
 	return nil
 }
 
-// identify settles the name and namespace of an object that will be applied.
-func (o Object) identify() error {
+// identify settles the name and namespace of an object that will be applied. Its position keeps generated names apart.
+func (o Object) identify(position int) error {
 	gvk := o.GroupVersionKind()
 	if o.rank() < 0 {
 		return checkSpelling(gvk)
 	}
-	o.SetName(cmp.Or(o.GetName(), strings.TrimSuffix(o.GetGenerateName(), "-")))
+	if o.GetName() == "" && o.GetGenerateName() != "" {
+		o.SetName(fmt.Sprint(o.GetGenerateName(), position))
+	}
 	if o.GetName() == "" {
 		return fmt.Errorf("the %s has no metadata.name, or one that is not text", gvk.Kind)
 	}

@@ -21,6 +21,9 @@ func (s *Scenario) Inputs() *report.Report {
 			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, lookInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
 			settings(s.providerArgs()), settings(s.CCMArgs)))
+	if slices.ContainsFunc(s.Steps, func(s step) bool { return s.LoseSled != nil && !s.LoseSled.Silent }) {
+		r.Assumptions = append(r.Assumptions, "The rack notices a lost sled at once. A real one may take 30s, which adds to waits and downtime.")
+	}
 	for _, set := range s.manifestSets() {
 		r.Assumptions = append(r.Assumptions, set.Notes...)
 		for _, skip := range set.Skipped {

@@ -43,7 +43,8 @@ func (f *findings) explain(waiting []waiter) []report.Pending {
 	// The scheduler's own word is read from the pod, where it is always the latest.
 	lastWord := map[types.UID]string{}
 	for _, event := range f.events.Items {
-		if event.Reason == "FailedCreate" || (event.Reason == "FailedScheduling" && event.Source.Component == "karpenter") {
+		refused := event.Reason == "FailedCreate" || event.Reason == "ReplicaSetCreateError"
+		if refused || (event.Reason == "FailedScheduling" && event.Source.Component == "karpenter") {
 			lastWord[event.InvolvedObject.UID] = event.Message
 		}
 	}

@@ -55,6 +55,10 @@ func podsRefused(v *view) {
 	v.replicaSets.Items = []appsv1.ReplicaSet{{Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(3))}}}
 }
 
+func replicaSetRefused(v *view) {
+	v.deployments.Items = []appsv1.Deployment{{Spec: appsv1.DeploymentSpec{Replicas: new(int32(4))}}}
+}
+
 // play records one view every ten seconds.
 func play(views ...*view) *history {
 	h := &history{}
@@ -89,6 +93,7 @@ func TestExpectationsAreJudgedByWhatReallyRan(t *testing.T) {
 		"short waits do not add up":   {pods, brief, true, "longest wait 10s (ns/web)"},
 		"a pod on a dead node waits":  {pods, long, false, "longest wait 20s (ns/web)"},
 		"pods that were never made":   {pods, []*view{healthy(podsRefused)}, false, "3 still waiting at the end"},
+		"a ReplicaSet never made":     {pods, []*view{healthy(replicaSetRefused)}, false, "4 still waiting at the end"},
 		"no pod at all":               {pods, []*view{healthy(noPods)}, false, "there never was a pod"},
 		"short outages do not add up": {addresses, brief, true, "longest 10s (ns/web)"},
 		"a dead holder":               {addresses, long, false, "longest 20s (ns/web)"},
@@ -114,6 +119,8 @@ func TestLeakMissesTheExpectation(t *testing.T) {
 func TestPodIsNotCountedTwiceWhileItsOwnersStatusLags(t *testing.T) {
 	v := healthy(podsRefused)
 	v.replicaSets.Items[0].UID = "set"
+	v.replicaSets.Items[0].OwnerReferences = []metav1.OwnerReference{{UID: "deployment", Controller: new(true)}}
+	v.deployments.Items = []appsv1.Deployment{{ObjectMeta: metav1.ObjectMeta{UID: "deployment"}}}
 	v.pods.Items[0].OwnerReferences = []metav1.OwnerReference{{UID: "set", Controller: new(true)}}
 	if got := play(v).latest; got.PodsRunning != 1 || got.PodsWaiting != 2 {
 		t.Errorf("%d run and %d wait, want 1 and 2", got.PodsRunning, got.PodsWaiting)

@@ -63,8 +63,17 @@ func (v *view) shortWorkloads(owned map[types.UID]int32) []waiter {
 			short = append(short, waiter{uid: meta.UID, name: kind + " " + meta.Namespace + "/" + meta.Name, count: int(missing)})
 		}
 	}
+	hasReplicaSet := map[types.UID]bool{}
 	for _, set := range v.replicaSets.Items {
 		add("ReplicaSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1))
+		if owner := metav1.GetControllerOfNoCopy(&set); owner != nil {
+			hasReplicaSet[owner.UID] = true
+		}
+	}
+	for _, deployment := range v.deployments.Items {
+		if !hasReplicaSet[deployment.UID] {
+			add("Deployment", deployment.ObjectMeta, ptr.Deref(deployment.Spec.Replicas, 1))
+		}
 	}
 	for _, set := range v.statefulSets.Items {
 		add("StatefulSet", set.ObjectMeta, ptr.Deref(set.Spec.Replicas, 1))

@@ -63,6 +63,18 @@ expect: {maxPendingPods: 0, nothingLeaked: false}`)
 	}
 }
 
+func TestReportSaysThatALostSledIsNoticedAtOnce(t *testing.T) {
+	for steps, want := range map[string]bool{"steps: [loseSled: {}]": true, "steps: [loseSled: {silent: true}]": false} {
+		s, err := load(t, steps)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := strings.Contains(strings.Join(s.Inputs().Assumptions, " "), "notices a lost sled at once"); got != want {
+			t.Errorf("%s: got %v, want %v", steps, got, want)
+		}
+	}
+}
+
 func TestMistakesStopTheRunBeforeItStarts(t *testing.T) {
 	for text, want := range map[string]string{
 		"expects: {}":                                                `s.yaml:2: unknown key "expects"`,
