@@ -142,15 +142,12 @@ func HasAddress(service *corev1.Service, ip oxide.FloatingIP) bool {
 }
 
 // An address that has the description or the name that Oxide's own CCM gives goes with its Service, marked or not.
-const (
-	oxideCCMDescription = "Managed by oxide-cloud-controller-manager."
-	oxideCCMClusterName = "kubernetes"
-)
+const oxideCCMClusterName = "kubernetes"
 
 // IsBorrowed reports whether a Service uses an address that was not made for it.
 func IsBorrowed(service *corev1.Service, ip oxide.FloatingIP) bool {
 	mark, marked := ownership.ParseMark(ip.Description)
 	byName := service.Annotations[string(spec.FloatingIPName)] != ""
-	inherited := ip.Description == oxideCCMDescription || (!marked && ip.Name == address.LegacyName(oxideCCMClusterName, service.Namespace, service.Name))
+	inherited := ip.Description == address.LegacyDescription || (!marked && ip.Name == address.LegacyName(oxideCCMClusterName, service.Namespace, service.Name))
 	return HasAddress(service, ip) && mark.Name != Name(service) && (byName || !inherited)
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-// legacyDescription is what Oxide's own cloud controller manager writes.
-const legacyDescription = "Managed by oxide-cloud-controller-manager."
+// LegacyDescription is what Oxide's own cloud controller manager writes.
+const LegacyDescription = "Managed by oxide-cloud-controller-manager."
 
 // released stands for the owner's UID in the mark of a kept address that no Service has.
 const released types.UID = "released"

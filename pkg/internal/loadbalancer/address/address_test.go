@@ -50,7 +50,7 @@ func TestNames(t *testing.T) {
 
 func drawAddresses(t *rapid.T) []oxide.FloatingIP {
 	descriptions := []string{
-		"", legacyDescription, mark("here", 0).String(), mark("here", 1).String(), mark("here", 9).String(),
+		"", LegacyDescription, mark("here", 0).String(), mark("here", 1).String(), mark("here", 9).String(),
 		mark("there", 0).String(), Released(mark("here", 0)).String(),
 	}
 	ips := make([]oxide.FloatingIP, 4)

@@ -81,7 +81,7 @@ func (r *resolver) giveIfUsed(c int, ip oxide.FloatingIP) {
 	}
 	_, lent := claimant.Lent[ip.ID]
 	named := slices.ContainsFunc(claimant.Requests, func(request spec.Request) bool { return isNamed(request, ip) })
-	inherited := ip.Name == claimant.LegacyName || ip.Description == legacyDescription
+	inherited := ip.Name == claimant.LegacyName || ip.Description == LegacyDescription
 	switch {
 	case !lent && !named && r.mayOwn(claimant, ip):
 		r.give(c, Address{FloatingIP: ip})
@@ -96,7 +96,7 @@ func (r *resolver) mayOwn(claimant Claimant, ip oxide.FloatingIP) bool {
 		return isPredecessor(mark, claimant) && (!mark.Keep || claimant.Owner.Keep)
 	}
 	// Oxide's cloud controller manager also used, and deleted, a hand-made address that had the right name.
-	return ip.Description == legacyDescription || (ip.Name == claimant.LegacyName && !r.isBorrowable(ip))
+	return ip.Description == LegacyDescription || (ip.Name == claimant.LegacyName && !r.isBorrowable(ip))
 }
 
 // isPredecessor reports whether a mark is that of an earlier Service in the claimant's place.
@@ -215,7 +215,7 @@ func (r *resolver) unlendable(c int, ip oxide.FloatingIP) error {
 		return err
 	case !r.isBorrowable(ip):
 		return fmt.Errorf("floating IP %s exists, and --borrowable-floating-ips does not allow it", ip.Name)
-	case ip.Description == legacyDescription:
+	case ip.Description == LegacyDescription:
 		return fmt.Errorf("floating IP %s is managed by Oxide's cloud controller manager; change its description if no Service uses it", ip.Name)
 	}
 	return nil
