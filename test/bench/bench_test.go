@@ -50,9 +50,10 @@ func TestPerformance(t *testing.T) {
 	ctrllog.SetLogger(logr.Discard())
 	b := &bench{settings: readSettings(t)}
 	parts := map[string]func(*testing.T){
-		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch, "packing": b.packing, "go": b.goBenchmarks,
+		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch,
+		"packing": b.packing, "mixed": b.mixedPacking, "go": b.goBenchmarks,
 	}
-	names := []string{"versus", "scale", "requests", "launch", "packing", "go"}
+	names := []string{"versus", "scale", "requests", "launch", "packing", "mixed", "go"}
 	for _, name := range b.only {
 		if !slices.Contains(names, name) {
 			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, names)

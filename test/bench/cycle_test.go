@@ -19,6 +19,8 @@ type run struct {
 	rackRequests                         int
 }
 
+func (r run) totalCPU() float64 { return r.upCPU + r.downCPU + r.ccmCPU }
+
 // cycle goes from no nodes to one for each pod and back, on a cluster of its own. It calls atPeak in between,
 // off the clock.
 func (b *bench) cycle(t *testing.T, p provider, nodes int, atPeak func(*rig)) run {
@@ -40,9 +42,13 @@ func (b *bench) cycle(t *testing.T, p provider, nodes int, atPeak func(*rig)) ru
 		r.await("all pods run", func() bool { return r.watch.runningPods() == nodes })
 	})
 	t.Logf("%s: %d pods run on %d nodes after %.0f s, with %.0f s of CPU", p.name, nodes, r.watch.nodeCount(), result.up.Seconds(), result.upCPU)
+	r.await("all claims are initialised", r.claimsInitialised)
 	r.saveHeaps()
 	if atPeak != nil {
 		atPeak(r)
+	}
+	if got := r.watch.nodeCount(); got != nodes {
+		t.Errorf("%s has %d nodes for %d pods, which skews its figures", p.name, got, nodes)
 	}
 	result.down, result.downCPU = timed("down", func() {
 		r.patch(deployment, `{"spec": {"replicas": 0}}`)

@@ -11,9 +11,6 @@ import (
 	"strconv"
 	"testing"
 	"time"
-
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 )
 
 func (b *bench) versusKWOK(t *testing.T) {
@@ -31,14 +28,15 @@ func (b *bench) scale(t *testing.T) {
 			r.refresh(service)
 			return len(service.Status.LoadBalancer.Ingress) > 0
 		})
-		r.await("all claims are initialised", r.claimsInitialised)
-		before := r.Rack.Requests().Total()
-		time.Sleep(b.idle)
-		rate := float64(r.Rack.Requests().Total()-before) / b.idle.Seconds()
+		began, before := time.Now(), r.Rack.Requests().Total()
+		r.await("the idle time is over", func() bool { return time.Since(began) >= b.idle })
+		rate := float64(r.Rack.Requests().Total()-before) / time.Since(began).Seconds()
 		b.atMost(fmt.Sprintf("Rack requests at %d idle nodes, over %s", b.large, b.idle), rate, 1, "a second")
 		r.must(r.Client.Delete(r.t.Context(), service))
 	})
-	b.atMost(fmt.Sprintf("Provider CPU to reach %d nodes, over that for %d", b.large, b.base), large.upCPU/base.upCPU, 1.2*float64(b.large)/float64(b.base), "times")
+	nearLinear := 1.2 * float64(b.large) / float64(b.base)
+	b.atMost(fmt.Sprintf("Provider CPU to reach %d nodes, over that for %d", b.large, b.base), large.upCPU/base.upCPU, nearLinear, "times")
+	b.atMost("The same and back to 0, with the CCM's", large.totalCPU()/base.totalCPU(), nearLinear, "times")
 	b.atMost(fmt.Sprintf("Provider's peak memory at %d nodes", b.large), large.providerMiB, 600, "MiB")
 	b.atMost(fmt.Sprintf("CCM's peak memory at %d nodes", b.large), large.ccmMiB, 150, "MiB")
 }
@@ -66,31 +64,6 @@ func (b *bench) launch(t *testing.T) {
 	}
 	t.Logf("each launch: %v", added)
 	b.atMost(fmt.Sprintf("Time in Create plus from Node to taint lifted, worst of %d", launches), slices.Max(added).Seconds(), 1, "s")
-}
-
-func (b *bench) packing(t *testing.T) {
-	pods := b.versus
-	small, large := deployment("small", pods, "900m", "3100Mi"), deployment("large", pods, "3500m", "28Gi")
-	r := b.start(t, oxideProvider, "packing")
-	defer r.stop()
-	r.create(small, large)
-	r.await("all pods run", func() bool { return r.watch.runningPods() == 2*pods })
-	requested := func(name corev1.ResourceName) (sum float64) {
-		for _, d := range []*appsv1.Deployment{small, large} {
-			request := d.Spec.Template.Spec.Containers[0].Resources.Requests[name]
-			sum += request.AsApproximateFloat64() * float64(pods)
-		}
-		return sum
-	}
-	var cpus, memory float64
-	shapes := map[string]int{}
-	for _, instance := range r.Rack.State().Instances {
-		cpus, memory = cpus+float64(instance.CPUs), memory+float64(instance.Memory)
-		shapes[fmt.Sprintf("%d-%d", instance.CPUs, instance.Memory>>30)]++
-	}
-	t.Logf("nodes by shape: %v", shapes)
-	b.atLeast(fmt.Sprintf("Packing of %d pods: vCPUs", 2*pods), 100*requested(corev1.ResourceCPU)/cpus, 90, "%")
-	b.atLeast(fmt.Sprintf("Packing of %d pods: memory", 2*pods), 100*requested(corev1.ResourceMemory)/memory, 90, "%")
 }
 
 func (b *bench) goBenchmarks(t *testing.T) {

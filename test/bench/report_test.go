@@ -32,7 +32,7 @@ func (b *bench) addTarget(measure string, got float64, target, unit string, met 
 	if !met {
 		verdict = "**missed**"
 	}
-	b.targets = append(b.targets, fmt.Sprintf("| %s | %.3g %s | %s | %s |\n", measure, got, unit, target, verdict))
+	b.targets = append(b.targets, fmt.Sprintf("| %s | %.4g %s | %s | %s |\n", measure, got, unit, target, verdict))
 }
 
 func (b *bench) report() string {

@@ -17,7 +17,7 @@ import (
 func TestEventHasTheConsoleWithoutItsSecrets(t *testing.T) {
 	f := newFixture(t, Settings{})
 	claim := f.launch()
-	f.must(f.rack.WriteConsole(claim.Name, strings.Repeat("noise …\r\n", 3000)+
+	f.must(f.Rack.WriteConsole(claim.Name, strings.Repeat("noise …\r\n", 3000)+
 		"joining with abcdef.0123\x1b[0m456789abcdef\r\nusing formless\r\n+ registry-login hunter2hunter2\r\n"+
 		"[\x1b[0;1;31mFAILED\x1b[0m] kubelet did not start\xff\r\n"))
 	f.timeOut(claim)
@@ -35,7 +35,7 @@ func TestSecretThatHoldsAnotherIsRemovedWhole(t *testing.T) {
 
 func TestFailureCountsEvenIfTheConsoleCannotBeRead(t *testing.T) {
 	f := newFixture(t, Settings{})
-	f.must(f.rack.Inject(rack.Fault{Operation: "instance_serial_console", Status: http.StatusServiceUnavailable}))
+	f.must(f.Rack.Inject(rack.Fault{Operation: "instance_serial_console", Status: http.StatusServiceUnavailable}))
 	f.timeOut(f.launch())
 	f.recorder.Want(t, "JoinFailed", "could not be read")
 	if f.record().Failures == nil {
@@ -48,7 +48,7 @@ func TestRemovingAJoinedNodeCostsNoRequest(t *testing.T) {
 	claim := f.launch()
 	f.join(claim, usualMemory, 0)
 	f.timeOut(claim)
-	if requests := f.rack.Requests(); requests.Total() != 0 {
+	if requests := f.Rack.Requests(); requests.Total() != 0 {
 		t.Errorf("it sent %v", requests)
 	}
 }
@@ -91,13 +91,13 @@ func TestImageRestsAfterRepeatedFailuresAndLongerEachTime(t *testing.T) {
 func TestWhatIsNotTheImagesFault(t *testing.T) {
 	for name, happen := range map[string]func(*fixture, *karpv1.NodeClaim){
 		"deleted early":     func(f *fixture, _ *karpv1.NodeClaim) { f.step(-14 * time.Minute) },
-		"instance stopped":  func(f *fixture, c *karpv1.NodeClaim) { f.must(f.rack.PowerOff(c.Name)) },
-		"instance deleted":  func(f *fixture, c *karpv1.NodeClaim) { f.must(f.rack.RemoveInstance(c.Name)) },
+		"instance stopped":  func(f *fixture, c *karpv1.NodeClaim) { f.must(f.Rack.PowerOff(c.Name)) },
+		"instance deleted":  func(f *fixture, c *karpv1.NodeClaim) { f.must(f.Rack.RemoveInstance(c.Name)) },
 		"its sibling joins": func(f *fixture, _ *karpv1.NodeClaim) { f.join(f.launch(), usualMemory, 0) },
 		"spec since edited": func(f *fixture, _ *karpv1.NodeClaim) {
 			class := f.class()
 			class.Spec.Network.JumboFrames = true
-			f.must(f.Kube.Update(f.t.Context(), class))
+			f.must(f.kube.Update(f.t.Context(), class))
 		},
 	} {
 		f := newFixture(t, Settings{})
@@ -121,8 +121,8 @@ func TestOverdueClaimIsDeletedUnlessItHasJustJoined(t *testing.T) {
 	f.join(late, usualMemory, 0)
 	f.reconcile(overdue)
 	f.reconcile(stale)
-	if err := f.Kube.Get(t.Context(), client.ObjectKeyFromObject(overdue), overdue); !apierrors.IsNotFound(err) {
+	if err := f.kube.Get(t.Context(), client.ObjectKeyFromObject(overdue), overdue); !apierrors.IsNotFound(err) {
 		t.Errorf("the overdue claim: %v", err)
 	}
-	f.must(f.Kube.Get(t.Context(), client.ObjectKeyFromObject(late), late))
+	f.must(f.kube.Get(t.Context(), client.ObjectKeyFromObject(late), late))
 }

@@ -27,9 +27,9 @@ var shape = instancetype.Shape{CPUs: 2, MemoryGiB: 4}
 
 type fixture struct {
 	*oxidetest.Env
-	*Reporter
+	reporter *Reporter
+	kube     client.Client
 	t        *testing.T
-	rack     *rack.Rack
 	recorder *kubetest.Recorder
 	launches int
 }
@@ -45,11 +45,10 @@ func newFixture(t *testing.T, settings Settings) *fixture {
 	}}
 	kube := fake.NewClientBuilder().WithStatusSubresource(class).WithObjects(class, secret).
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).Build()
-	f := &fixture{Env: oxidetest.New(t), t: t, recorder: &kubetest.Recorder{}}
-	f.rack = f.Env.Rack
-	f.Reporter = NewReporter(Config{
+	f := &fixture{Env: oxidetest.New(t), t: t, kube: kube, recorder: &kubetest.Recorder{}}
+	f.reporter = NewReporter(Config{
 		Settings: settings, Kube: kube, Secrets: kube, Namespace: "karpenter", Rack: f.Client,
-		Recorder: f.recorder, Clock: f.Env.Clock, Registerer: prometheus.NewRegistry(),
+		Recorder: f.recorder, Clock: f.Clock, Registerer: prometheus.NewRegistry(),
 	})
 	return f
 }
@@ -59,11 +58,11 @@ func (f *fixture) must(err error) {
 	oxidetest.Must(f.t, err)
 }
 
-func (f *fixture) step(d time.Duration) { f.Env.Clock.Step(d) }
+func (f *fixture) step(d time.Duration) { f.Clock.Step(d) }
 
 func (f *fixture) class() *v1alpha1.OxideNodeClass {
 	class := &v1alpha1.OxideNodeClass{}
-	f.must(f.Kube.Get(f.t.Context(), client.ObjectKey{Name: "default"}, class))
+	f.must(f.kube.Get(f.t.Context(), client.ObjectKey{Name: "default"}, class))
 	return class
 }
 
@@ -77,8 +76,8 @@ func (f *fixture) record() v1alpha1.ImageRecord {
 // launch makes a claim whose running instance has the claim's name.
 func (f *fixture) launch() *karpv1.NodeClaim {
 	f.launches++
-	name, now := fmt.Sprint("claim-", f.launches), metav1.NewTime(f.Env.Clock.Now())
-	instance, err := f.rack.AddInstance(rack.InstanceSpec{Name: name})
+	name, now := fmt.Sprint("claim-", f.launches), metav1.NewTime(f.Clock.Now())
+	instance, err := f.Rack.AddInstance(rack.InstanceSpec{Name: name})
 	f.must(err)
 	predicted := instancetype.New(f.class(), shape, nil)
 	claim := &karpv1.NodeClaim{
@@ -89,7 +88,7 @@ func (f *fixture) launch() *karpv1.NodeClaim {
 			Conditions: []status.Condition{{Type: karpv1.ConditionTypeLaunched, Status: metav1.ConditionTrue, LastTransitionTime: now}},
 		},
 	}
-	f.must(f.Kube.Create(f.t.Context(), claim))
+	f.must(f.kube.Create(f.t.Context(), claim))
 	return claim
 }
 
@@ -101,7 +100,7 @@ func (f *fixture) addNode(claim *karpv1.NodeClaim, memory, extra int64) *corev1.
 		NodeInfo:    corev1.NodeSystemInfo{KubeletVersion: "v1.34.3"},
 	}}
 	node.Spec.ProviderID = claim.Status.ProviderID
-	f.must(f.Kube.Create(f.t.Context(), node))
+	f.must(f.kube.Create(f.t.Context(), node))
 	return node
 }
 
@@ -109,14 +108,14 @@ func (f *fixture) join(claim *karpv1.NodeClaim, memory, extra int64) *corev1.Nod
 	node := f.addNode(claim, memory, extra)
 	claim.Status.NodeName = node.Name
 	claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
-	f.must(f.Kube.Update(f.t.Context(), claim))
+	f.must(f.kube.Update(f.t.Context(), claim))
 	f.reconcile(claim)
 	return node
 }
 
 func (f *fixture) reconcile(claim *karpv1.NodeClaim) time.Duration {
 	f.t.Helper()
-	result, err := f.Reconcile(f.t.Context(), claim)
+	result, err := f.reporter.Reconcile(f.t.Context(), claim)
 	f.must(err)
 	return result.RequeueAfter
 }
@@ -125,7 +124,7 @@ func (f *fixture) reconcile(claim *karpv1.NodeClaim) time.Duration {
 func (f *fixture) timeOut(claims ...*karpv1.NodeClaim) {
 	f.step(coreTimeout)
 	for _, claim := range claims {
-		f.BeforeDelete(f.t.Context(), claim)
+		f.reporter.BeforeDelete(f.t.Context(), claim)
 	}
 }
 

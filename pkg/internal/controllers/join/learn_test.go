@@ -30,7 +30,7 @@ func TestSurprisingNodeLowersThePredictionForGood(t *testing.T) {
 	} {
 		f := newFixture(t, Settings{})
 		node := f.join(f.launch(), test.memory, test.keptBack)
-		f.must(f.Kube.Delete(t.Context(), node))
+		f.must(f.kube.Delete(t.Context(), node))
 		f.join(f.launch(), usualMemory-100, 0)
 		allocatable := instancetype.New(f.class(), shape, nil).Allocatable()
 		if margin := (node.Status.Allocatable.Memory().Value() - allocatable.Memory().Value()) >> 20; margin < 0 || margin > 30 {
