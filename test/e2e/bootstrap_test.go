@@ -164,14 +164,16 @@ func TestStartupTaintRemovedBeforeRegistrationStaysRemoved(t *testing.T) {
 	s.Provider.Kill()
 
 	s.eventually("an agent has removed the startup taint", func() error {
-		for _, node := range s.nodes() {
-			for _, taint := range append(bootstrapTaints, karpv1.UnregisteredNoExecuteTaint) {
-				s.must(want("the kubelet registered "+taint.ToString(), slices.Contains(node.Spec.Taints, taint), true))
-			}
-			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint == bootstrapTaints[1] })
-			return s.Client.Update(s.ctx, &node)
+		nodes := s.nodes()
+		if len(nodes) == 0 {
+			return errors.New("there is no node")
 		}
-		return errors.New("there is no node")
+		node := &nodes[0]
+		for _, taint := range append(bootstrapTaints, karpv1.UnregisteredNoExecuteTaint) {
+			s.must(want("the kubelet registered "+taint.ToString(), slices.Contains(node.Spec.Taints, taint), true))
+		}
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint == bootstrapTaints[1] })
+		return s.Client.Update(s.ctx, node)
 	})
 	s.must(s.Provider.Restart())
 	// A claim is initialised only while its node has no startup taint.

@@ -130,7 +130,7 @@ func (m *machine) runCloudInit(ctx context.Context) error {
 		if name := fmt.Sprintf("part-%03d", i+1); strings.HasPrefix(text, "#!") {
 			m.runStep(ctx, name, text)
 		} else {
-			m.failStep(name, errors.New("exec format error: it does not begin with #!"))
+			m.failStep(name, errors.New("exec format error: it has no #! line"))
 		}
 	}
 	m.runStep(ctx, "runcmd", script(data.Runcmd))

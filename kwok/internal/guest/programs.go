@@ -86,7 +86,7 @@ func (s *step) kubeadm(shell interp.HandlerContext, args []string) error {
 	flags.SetOutput(io.Discard)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	config := flags.String("config", "", "")
-	if flags.Parse(args) != nil || flags.Arg(0) != "join" {
+	if isJoin := flags.Parse(args) == nil && flags.Arg(0) == "join"; !isJoin {
 		s.guessed.Store(true)
 		return nil
 	}
