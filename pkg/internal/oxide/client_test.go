@@ -77,7 +77,8 @@ func TestCheckNamesTheWrongSettingAndLetsAnOutagePass(t *testing.T) {
 		{"proxy with no rack behind it", func(c *oxide.Config) { c.Host = serve(t, http.StatusBadGateway, "<html>") }, ""},
 		{"wrong token", func(c *oxide.Config) { c.Token = "oxide-token-bad" }, "OXIDE_TOKEN"},
 		{"wrong project", func(c *oxide.Config) { c.Project = "other" }, `OXIDE_PROJECT "other"`},
-		{"impossible project", func(c *oxide.Config) { c.Project = "My Project" }, "OXIDE_PROJECT"},
+		// This request breaks the spec on purpose, so it goes to the server that does not validate.
+		{"impossible project", func(c *oxide.Config) { c.Host, c.CAFile, c.Project = secure.URL, ca, "My Project" }, "OXIDE_PROJECT"},
 		{"unknown CA", func(c *oxide.Config) { c.Host = secure.URL }, "OXIDE_CA_FILE"},
 		{"https to a plain port", func(c *oxide.Config) { c.Host = strings.TrimPrefix(host, "http://") }, "OXIDE_HOST"},
 		{"a web site", func(c *oxide.Config) { c.Host = serve(t, http.StatusOK, "<html>") }, "OXIDE_HOST"},
