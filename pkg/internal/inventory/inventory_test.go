@@ -135,6 +135,22 @@ func TestDisksFollowTheirInstance(t *testing.T) {
 	}
 }
 
+func TestASlowListDoesNotShowADiskOnADeletedInstance(t *testing.T) {
+	env, ctx := oxidetest.New(t), t.Context()
+	instance, err := env.Inventory.CreateInstance(ctx, spec(1))
+	oxidetest.Must(t, err)
+	var once sync.Once
+	env.Rack.SetHook(func(call rack.Call) error {
+		if call.Operation == "disk_list" && call.Done {
+			once.Do(func() { oxidetest.Must(t, env.Inventory.DeleteInstance(ctx, instance.ID)) })
+		}
+		return nil
+	})
+	if disks, err := env.Inventory.Disks.List(ctx, time.Hour); len(disks) != 1 || !disks[0].IsDeletable() {
+		t.Errorf("got %+v, %v; want one detached disk", disks, err)
+	}
+}
+
 func TestAnOutageIsAnErrorAndCostsFewRequests(t *testing.T) {
 	env := oxidetest.New(t)
 	instance := env.Launch(t, spec(1))

@@ -42,6 +42,8 @@ type Table[T object] struct {
 	changed map[string]uint64
 	// doubted holds, by ID, the sequence of writes whose outcome is unknown.
 	doubted map[string]uint64
+	// edits were made while a list was in flight. They also apply to rows that only that list brings.
+	edits []func(*T) bool
 	// listedAt and listedSequence are when the last good list began.
 	listedAt       time.Time
 	listedSequence uint64
@@ -198,6 +200,10 @@ func (t *Table[T]) replace(listed []T, beganAt time.Time, began uint64) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for _, change := range t.edits {
+		editRows(rows, change)
+	}
+	t.edits = nil
 	caughtUp := func(_ string, sequence uint64) bool { return sequence < began }
 	maps.DeleteFunc(t.changed, caughtUp)
 	maps.DeleteFunc(t.doubted, caughtUp)

@@ -85,12 +85,23 @@ func (t *Table[T]) removeUnchanged(nameOrID string, began uint64) {
 func (t *Table[T]) edit(change func(*T) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for _, id := range editRows(t.rows, change) {
+		t.changed[id] = t.next()
+	}
+	if len(t.listing) > 0 {
+		t.edits = append(t.edits, change)
+	}
+}
+
+func editRows[T object](rows map[string]T, change func(*T) bool) (altered []string) {
 	var scratch T
-	for id, row := range t.rows {
+	for id, row := range rows {
 		if scratch = row; change(&scratch) {
-			t.rows[id], t.changed[id] = scratch, t.next()
+			rows[id] = scratch
+			altered = append(altered, id)
 		}
 	}
+	return altered
 }
 
 // markIncomplete makes the next List ask the rack.
