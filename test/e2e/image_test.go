@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -80,12 +81,16 @@ func TestBadImageLeavesWorkingNodes(t *testing.T) {
 		return want("image", nodeClass.Status.Image.Name, "ubuntu-k8s")
 	})
 	s.awaitEvent("JoinFailed", "The end of its serial console")
-	s.awaitClaims(3)
+	s.eventually("no instance of the bad image is left", func() error {
+		isBad := func(instance rack.Instance) bool { return instance.Image.Name == "ubuntu-k8s-bad" }
+		return want("one is left", slices.ContainsFunc(s.Rack.State().Instances, isBad), false)
+	})
 
+	// Karpenter may have launched a spare for each node that it meant to replace. Seven pods need a new node even so.
 	restartWith()
-	s.scale(web, 4)
-	s.awaitPods("web", 4)
-	for _, claim := range s.awaitClaims(4) {
+	s.scale(web, 7)
+	s.awaitPods("web", 7)
+	for _, claim := range s.awaitClaims(7) {
 		s.must(want("drift of "+claim.Name, claim.StatusConditions().IsTrue(karpv1.ConditionTypeDrifted), false))
 	}
 	s.consistently("the working nodes stay", 2*time.Second, stay)
