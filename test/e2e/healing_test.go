@@ -4,11 +4,17 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
@@ -60,4 +66,26 @@ func TestADeadNodeIsReplacedUnderAStatefulSetWithABlockingBudget(t *testing.T) {
 	s.must(s.Provider.Restart())
 	s.awaitEvent("OrphanCollected", lost.Name)
 	s.awaitEmptyRack()
+}
+
+func TestAFullRackRepairsANodeByRemovingItFirst(t *testing.T) {
+	t.Parallel()
+	s := startSim(t, cluster.Options{Rack: rackWith(func(c *rack.Config) { c.Quota.CPUs = 8 })})
+	nodeClass := newNodeClass("default")
+	nodeClass.Spec.ReservedCapacity = true
+	s.create(nodeClass, newNodePool("default", "4-16"), newDeployment("web", 2, "3", "1Gi"))
+	s.awaitPods("web", 2)
+	s.awaitClaims(2)
+
+	damaged := s.nodes()[0]
+	s.must(s.Client.Status().Patch(s.ctx, &damaged, client.RawPatch(types.StrategicMergePatchType, fmt.Appendf(nil,
+		`{"status":{"conditions":[{"type":"ReadonlyFilesystem","status":"True","reason":"FilesystemIsReadOnly","lastTransitionTime":%q}]}}`,
+		time.Now().UTC().Format(time.RFC3339)))))
+	s.eventually("the damaged node is gone", func() error {
+		return want("it is there", slices.ContainsFunc(s.nodes(), func(node corev1.Node) bool { return node.Name == damaged.Name }), false)
+	})
+	s.awaitPods("web", 2)
+	s.awaitClaims(2)
+	starts := s.Rack.Requests().Of("instance_start")
+	s.must(errors.Join(want("starts", starts.Total(), 3), want("starts refused for quota", starts.WithResult("quota").Total(), 0)))
 }
