@@ -11,7 +11,7 @@ trap 'rm -rf --one-file-system "$work"' EXIT
 
 programs=${KUBE_BIN_DIR:-}
 if [ -z "$programs" ]; then
-	micromamba create --yes --quiet --prefix "$work/kube" --channel conda-forge kubernetes-node=1.34.3
+	micromamba create --yes --quiet --prefix "$work/kube" --override-channels --channel conda-forge kubernetes-node=1.34.3
 	programs=$work/kube/bin
 fi
 
@@ -21,8 +21,8 @@ packages=(
 	containerd containernetworking-plugins iproute2 iptables e2fsprogs xfsprogs
 )
 root=$work/root
-# The security suite is left out: the guest has no route to anywhere.
-mmdebstrap --variant=apt --include="${packages[*]}" bookworm "$root" "${DEBIAN_MIRROR:-http://deb.debian.org/debian}"
+# With no mirror named, mmdebstrap would read one from its input before it took its default.
+mmdebstrap --variant=apt --include="${packages[*]}" bookworm "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} </dev/null
 
 cp -r "$here/image/." "$root"
 install "$programs/kubeadm" "$programs/kubelet" "$root/usr/bin"

@@ -18,7 +18,7 @@ acceptedCAs:
 ---
 apiVersion: v1alpha1
 kind: KubeletConfig
-image: ghcr.io/siderolabs/kubelet:v1.34.3
+image: registry.example.com/kubelet:v1.34.3
 config:
   registerWithTaints:
     - {key: own, effect: NoSchedule}

@@ -7,7 +7,7 @@ machine:
     key: ""
   # Kept beside what the provider adds.
   kubelet:
-    image: ghcr.io/siderolabs/kubelet:v1.34.3
+    image: registry.example.com/kubelet:v1.34.3
     clusterDNS: [10.0.0.53]
     extraArgs:
       node-labels: rack=a
