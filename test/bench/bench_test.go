@@ -51,9 +51,9 @@ func TestPerformance(t *testing.T) {
 	b := &bench{settings: readSettings(t)}
 	parts := map[string]func(*testing.T){
 		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch,
-		"packing": b.packing, "mixed": b.mixedPacking, "go": b.goBenchmarks,
+		"packing": b.packing, "go": b.goBenchmarks,
 	}
-	names := []string{"versus", "scale", "requests", "launch", "packing", "mixed", "go"}
+	names := []string{"versus", "scale", "requests", "launch", "packing", "go"}
 	for _, name := range b.only {
 		if !slices.Contains(names, name) {
 			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, names)

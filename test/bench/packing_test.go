@@ -4,48 +4,28 @@ package bench
 
 import (
 	"fmt"
-	"maps"
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 )
 
-func (b *bench) smallPods() *appsv1.Deployment {
-	return deployment("small", b.versus, "900m", "3100Mi")
-}
-func (b *bench) largePods() *appsv1.Deployment { return deployment("large", b.versus, "3500m", "28Gi") }
-
 func (b *bench) packing(t *testing.T) {
-	for _, d := range []*appsv1.Deployment{b.smallPods(), b.largePods()} {
-		r := b.start(t, oxideProvider, "packing-"+d.Name)
-		r.create(d)
-		r.await("all pods run", func() bool { return r.watch.runningPods() == b.versus })
-		b.ratePacking(r, fmt.Sprintf("Packing of %d %s pods", b.versus, d.Name), d)
-		r.stop()
-	}
+	small := func() *appsv1.Deployment { return deployment("small", b.versus, "900m", "3100Mi") }
+	large := func() *appsv1.Deployment { return deployment("large", b.versus, "3500m", "28Gi") }
+	b.pack(t, "small", small())
+	b.pack(t, "large", large())
+	b.pack(t, "mixed", small(), large())
 }
 
-// mixedPacking is rated twice, because kube-scheduler does not put mixed pods where Karpenter planned them.
-func (b *bench) mixedPacking(t *testing.T) {
-	const calm = 90 * time.Second
-	small, large := b.smallPods(), b.largePods()
-	r := b.start(t, oxideProvider, "packing-mixed")
+func (b *bench) pack(t *testing.T, name string, deployments ...*appsv1.Deployment) {
+	r := b.start(t, oxideProvider, "packing-"+name)
 	defer r.stop()
-	allRun := func() bool { return r.watch.runningPods() == 2*b.versus }
-	r.create(small, large)
-	r.await("all pods run", allRun)
-	b.ratePacking(r, "Packing of both together, when all first run", small, large)
-
-	r.patch(r.pool, `{"spec": {"disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "0s"}}}`)
-	shapes, changed := r.shapes(), time.Now()
-	r.await("consolidation has ended", func() bool {
-		if now := r.shapes(); !maps.Equal(now, shapes) || !allRun() {
-			shapes, changed = now, time.Now()
-		}
-		return time.Since(changed) > calm
-	})
-	b.ratePacking(r, "Packing of both together, once consolidated", small, large)
+	for _, d := range deployments {
+		r.create(d)
+	}
+	pods := len(deployments) * b.versus
+	r.await("all pods run", func() bool { return r.watch.runningPods() == pods })
+	b.ratePacking(r, fmt.Sprintf("Packing of %d %s pods", pods, name), deployments...)
 }
 
 // shapes counts the rack's instances by type.
