@@ -28,8 +28,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/roll"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/lean"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownwrites"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
@@ -41,7 +41,9 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	}
 	log.FromContext(ctx).Info("using the rack", "host", rack.Host(), "project", rack.Project(), "cluster-id", clusterID)
 
-	op.Manager = ownwrites.Manager(op.Manager)
+	if op.Manager, err = lean.Manager(ctx, op.Manager); err != nil {
+		return err
+	}
 	kube, live, recorder, clk := op.GetClient(), op.GetAPIReader(), op.EventRecorder, op.Clock
 	inv := inventory.New(rack, clk)
 	namespace := cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)
