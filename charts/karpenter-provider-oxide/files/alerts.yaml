@@ -70,14 +70,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Collection of leaked instances has halted, with reason {{ $labels.reason }}.
-          description: The cluster may be a restore or a clone. Read the provider's log before deleting anything.
+          description: The cluster may be a restore or a clone. Read the Events on the Namespace kube-system before deleting anything.
       - alert: OxideResourcesStuck
         expr: max(oxide_stuck_resources) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Instances or disks are stuck creating, starting or stopping.
-          description: They hold quota. The provider's log names them; tell the rack's operator.
+          description: They hold quota. ResourceStuck Events on the Namespace kube-system name them; tell the rack's operator.
       - alert: OxideTerminationBlocked
         expr: sum by (cause) (increase(oxide_terminations_blocked_total[10m])) > 0
         for: 15m
