@@ -147,12 +147,6 @@ func IsMissing(err error) bool { return ClassOf(err) == Missing || IsGone(err) }
 // IsExists reports whether a name was taken.
 func IsExists(err error) bool { return ClassOf(err) == Exists }
 
-// IsQuota reports whether the silo's quota refused the call.
-func IsQuota(err error) bool { return ClassOf(err) == Quota }
-
-// IsNoSled reports whether no sled could take an instance.
-func IsNoSled(err error) bool { return ClassOf(err) == NoSled }
-
 // IsRetryLater reports whether the rack was down or busy. A write may have taken effect all the same.
 func IsRetryLater(err error) bool { return ClassOf(err) == RetryLater }
 

@@ -9,11 +9,9 @@ import (
 
 // The API's limits for one instance.
 const (
-	MaxCPUs          = 254
-	MaxMemoryGiB     = 1536
-	MaxDisks         = 12
-	MaxExternalIPs   = 32
-	MaxUserDataBytes = 32 << 10
+	MaxCPUs        = 254
+	MaxMemoryGiB   = 1536
+	MaxExternalIPs = 32
 )
 
 // RunState is an instance's state. Running says nothing about the guest.
@@ -101,11 +99,6 @@ func (c *Client) InstanceReboot(ctx context.Context, nameOrID string) (Instance,
 // the rack refuses, but only after cutting the instance's external network.
 func (c *Client) InstanceDelete(ctx context.Context, nameOrID string) error {
 	return c.delete(ctx, instances, nameOrID, "instance_delete")
-}
-
-// InstanceDiskList lists the disks attached to an instance.
-func (c *Client) InstanceDiskList(ctx context.Context, nameOrID string) ([]Disk, error) {
-	return list[Disk](ctx, c, c.on(instances, nameOrID, "instance_disk_list", http.MethodGet, "/disks"))
 }
 
 // InstanceSerialConsole returns up to the last maxBytes that the guest printed.

@@ -88,11 +88,6 @@ func (c *Client) VPCSubnetList(ctx context.Context, vpc string) ([]Subnet, error
 	return list[Subnet](ctx, c, request{operation: "vpc_subnet_list", path: subnets.path, query: c.under("vpc", vpc)})
 }
 
-// VPCSubnetView reads a subnet by ID.
-func (c *Client) VPCSubnetView(ctx context.Context, id string) (Subnet, error) {
-	return call[Subnet](ctx, c, c.on(subnets, id, "vpc_subnet_view", http.MethodGet, ""))
-}
-
 // VPCSubnetListNetworkInterfaces lists every NIC in a subnet, given by ID.
 func (c *Client) VPCSubnetListNetworkInterfaces(ctx context.Context, id string) ([]NIC, error) {
 	return list[NIC](ctx, c, c.on(subnets, id, "vpc_subnet_list_network_interfaces", http.MethodGet, "/network-interfaces"))

@@ -18,8 +18,9 @@ func TestAnInstanceIsCreatedStoppedWithJustWhatWasAskedFor(t *testing.T) {
 	ctx := t.Context()
 	images, err := env.Client.ImageList(ctx, oxide.SiloImages)
 	oxidetest.Must(t, err)
-	snapshot, err := env.Client.SnapshotView(ctx, "cache")
+	snapshots, err := env.Client.SnapshotList(ctx)
 	oxidetest.Must(t, err)
+	snapshot := snapshots[0]
 	spec := oxidetest.Spec(owner)
 	spec.UserData = []byte("#cloud-config\n")
 	spec.BootDisk.ImageID = images[0].ID

@@ -95,17 +95,7 @@ func (c *Client) ImageList(ctx context.Context, scope ImageScope) ([]Image, erro
 	return list[Image](ctx, c, r)
 }
 
-// ImageView reads an image of either scope by ID, or a project image by name.
-func (c *Client) ImageView(ctx context.Context, nameOrID string) (Image, error) {
-	return call[Image](ctx, c, c.on(images, nameOrID, "image_view", http.MethodGet, ""))
-}
-
 // SnapshotList lists the project's snapshots.
 func (c *Client) SnapshotList(ctx context.Context) ([]Snapshot, error) {
 	return list[Snapshot](ctx, c, c.all(snapshots, "snapshot_list"))
-}
-
-// SnapshotView reads a snapshot.
-func (c *Client) SnapshotView(ctx context.Context, nameOrID string) (Snapshot, error) {
-	return call[Snapshot](ctx, c, c.on(snapshots, nameOrID, "snapshot_view", http.MethodGet, ""))
 }
