@@ -1,4 +1,4 @@
-// The oxide-cloud-controller-manager command initialises Nodes and serves LoadBalancer Services on an Oxide rack.
+// Command oxide-cloud-controller-manager initialises Nodes and serves LoadBalancer Services on an Oxide rack.
 package main
 
 import (

@@ -141,10 +141,11 @@ func HasAddress(service *corev1.Service, ip oxide.FloatingIP) bool {
 	})
 }
 
-// An address that has the description or the name that Oxide's own CCM gives goes with its Service, marked or not.
+// oxideCCMClusterName is the default --cluster-name, with which Oxide's own CCM begins the name of an address.
 const oxideCCMClusterName = "kubernetes"
 
-// IsBorrowed reports whether a Service uses an address that was not made for it.
+// IsBorrowed reports whether a Service uses an address that was not made for it. One that has the description
+// or the name that Oxide's own CCM gives goes with its Service, marked or not.
 func IsBorrowed(service *corev1.Service, ip oxide.FloatingIP) bool {
 	mark, marked := ownership.ParseMark(ip.Description)
 	byName := service.Annotations[string(spec.FloatingIPName)] != ""
