@@ -85,8 +85,9 @@ type ResolvedSSHKey struct {
 
 // ResolvedIPPool is a pool that is linked to the silo.
 type ResolvedIPPool struct {
-	ID     string          `json:"id"`
-	Name   string          `json:"name"`
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// The family of the pool's addresses.
 	Family corev1.IPFamily `json:"family"`
 }
 
