@@ -63,6 +63,8 @@ func (c *collector) sweep(ctx context.Context, maxAge time.Duration) error {
 	c.metrics.orphans.Set(float64(orphanedAddresses))
 	c.metrics.collectionHalted.Set(oneIf(halted))
 	if halted {
+		// The grace period starts again once the alarm is over, or the first Service restored would doom the rest.
+		c.missingSince = nil
 		return fmt.Errorf("%d of the %d Services with addresses or rules on the rack are gone, as after a restore or in a clone of the cluster: nothing is collected",
 			missing, len(estates))
 	}

@@ -79,6 +79,27 @@ func TestRestoringVanishedServicesKeepsTheirAddressesAndLiftsTheHalt(t *testing.
 	}, firewallMode(spec.FirewallFrontend))
 }
 
+func TestAPartialRestoreGivesTheOtherServicesAWholeGracePeriod(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		var last *corev1.Service
+		for i := range 4 {
+			name := fmt.Sprint("web", i)
+			w.serve(name, int32(80+i))
+			last = w.service(name)
+			w.dropService(name)
+		}
+		w.wait(10 * time.Minute)
+
+		w.addService(last.Name, last.Spec.Ports[0].Port, showing(shown(last)...))
+		w.wait(w.GCGracePeriod)
+		w.must(want("halted", testutil.ToFloat64(w.metrics.collectionHalted), 0))
+		w.must(want("addresses within the grace period", len(w.rack.State().FloatingIPs), 4))
+		w.wait(3 * longestCollectionInterval)
+		w.must(want("addresses after it", len(w.rack.State().FloatingIPs), 1))
+	})
+}
+
 func TestReportOnlyCollectsNothing(t *testing.T) {
 	run(t, func(w *world) {
 		w.addNodes("a")

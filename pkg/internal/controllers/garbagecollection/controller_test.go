@@ -236,3 +236,15 @@ func TestAGroupGoesOnceItsNodePoolAndItsMembersHave(t *testing.T) {
 	f.run(2 * time.Minute)
 	wantGroups("live")
 }
+
+func TestAGroupIsNotDeletedUntilItsMarkIsReadAgain(t *testing.T) {
+	f := newFixture(t)
+	f.addGroup("empty")
+	oxidetest.Must(t, f.Rack.Inject(rack.Fault{Operation: "anti_affinity_group_view", Status: http.StatusServiceUnavailable}))
+	f.wantNoWritesFor(time.Minute)
+	f.Rack.ClearFaults()
+	f.run(3 * time.Minute)
+	if groups := f.Rack.State().Groups; len(groups) != 0 {
+		t.Errorf("%v are left", groups)
+	}
+}

@@ -88,6 +88,10 @@ func (c *Controller) collectGroup(ctx context.Context, group oxide.AntiAffinityG
 		c.reportLeft("anti-affinity group " + group.Name + " of NodePool " + owner.Name)
 		return nil
 	}
+	// The list is minutes old, and someone may have changed the mark since.
+	if fresh, err := c.Inventory.Groups.Read(ctx, group.ID); err != nil || fresh.Description != group.Description {
+		return oxide.IgnoreGone(err)
+	}
 	if err := c.Inventory.DeleteGroup(ctx, group.ID); err != nil {
 		return fmt.Errorf("deleting group %s: %w", group.Name, err)
 	}
