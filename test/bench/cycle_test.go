@@ -27,22 +27,26 @@ func (b *bench) cycle(t *testing.T, p provider, nodes int, atPeak func(*rig)) ru
 	r := b.start(t, p, fmt.Sprint(p.name, "-", nodes))
 	defer r.stop()
 	result := run{provider: p.name, nodes: nodes}
-	timed := func(name string, phase func()) (time.Duration, float64) {
-		defer r.profileCPU(name)()
+	// measure stops the clock when reach returns. The CPU of what is left of the phase still counts,
+	// or a small run, which leaves a larger share undone, would look cheaper for each node than it is.
+	measure := func(name string, reach, finish func()) (time.Duration, float64) {
+		defer r.profileCPU(r.Provider, "provider-cpu-"+name+".pprof")()
+		defer r.profileCPU(r.CCM, "ccm-cpu-"+name+".pprof")()
 		began, provider, ccm, apiServer := time.Now(), r.cpu(r.Provider), r.cpu(r.CCM), r.cpu(r.APIServer)
-		phase()
+		reach()
+		took := time.Since(began)
+		finish()
 		result.ccmCPU += r.cpu(r.CCM) - ccm
 		result.apiServerCPU += r.cpu(r.APIServer) - apiServer
-		return time.Since(began), r.cpu(r.Provider) - provider
+		return took, r.cpu(r.Provider) - provider
 	}
 
 	deployment := onePerNode(nodes)
-	result.up, result.upCPU = timed("up", func() {
+	result.up, result.upCPU = measure("up", func() {
 		r.create(deployment)
 		r.await("all pods run", func() bool { return r.watch.runningPods() == nodes })
-	})
+	}, func() { r.await("all claims are ready", r.claimsReady) })
 	t.Logf("%s: %d pods run on %d nodes after %.0f s, with %.0f s of CPU", p.name, nodes, r.watch.nodeCount(), result.up.Seconds(), result.upCPU)
-	r.await("all claims are initialised", r.claimsInitialised)
 	r.saveHeaps()
 	if atPeak != nil {
 		atPeak(r)
@@ -50,11 +54,11 @@ func (b *bench) cycle(t *testing.T, p provider, nodes int, atPeak func(*rig)) ru
 	if got := r.watch.nodeCount(); got != nodes {
 		t.Errorf("%s has %d nodes for %d pods, which skews its figures", p.name, got, nodes)
 	}
-	result.down, result.downCPU = timed("down", func() {
+	result.down, result.downCPU = measure("down", func() {
 		r.patch(deployment, `{"spec": {"replicas": 0}}`)
 		r.patch(r.pool, `{"spec": {"disruption": {"consolidateAfter": "0s"}}}`)
 		r.await("all is gone", r.isEmpty)
-	})
+	}, func() {})
 
 	result.providerMiB, result.ccmMiB = r.peakMiB(r.Provider), r.peakMiB(r.CCM)
 	if r.Rack != nil {

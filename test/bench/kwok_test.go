@@ -42,7 +42,7 @@ func (r *rig) startKWOKProvider() {
 	healthPort, err := cluster.FreePort()
 	r.must(err)
 	r.Provider, err = r.Run(cluster.Command{Name: "karpenter-kwok", Path: program, Args: coreArgs, Env: []string{
-		"KUBECONFIG=" + r.Kubeconfig, "DISABLE_LEADER_ELECTION=true",
+		"KUBECONFIG=" + r.Kubeconfig, "DISABLE_LEADER_ELECTION=true", collectorSetting,
 		fmt.Sprint("METRICS_PORT=", metricsPort), fmt.Sprint("HEALTH_PROBE_PORT=", healthPort),
 	}})
 	r.must(err)

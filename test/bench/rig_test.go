@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -24,6 +25,9 @@ var coreArgs = []string{
 	"--enable-profiling",
 	"--feature-gates=NodeRepair=true,TerminateFirstDrift=true,TerminateFirstRepair=true",
 }
+
+// collectorSetting, which both providers get, trades memory for CPU.
+const collectorSetting = "GOGC=200"
 
 const (
 	// nodeLease is long so that the heartbeats of simulated nodes do not take the machine.
@@ -64,7 +68,7 @@ func (b *bench) start(t *testing.T, p provider, name string) *rig {
 	c, err := cluster.Start(t.Context(), cluster.Options{
 		Dir: dir, Rack: &config, Without: p.without,
 		// The simulator would shorten the interval.
-		Provider: cluster.Extra{Args: append([]string{"--nodeclass-refresh-interval=1m"}, coreArgs...)},
+		Provider: cluster.Extra{Args: append([]string{"--nodeclass-refresh-interval=1m"}, coreArgs...), Env: []string{collectorSetting}},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -147,6 +151,14 @@ func (r *rig) isEmpty() bool {
 	return len(state.Instances)+len(state.Disks) == 0
 }
 
-func (r *rig) claimsInitialised() bool {
-	return r.watch.allNodesLabelled(karpv1.NodeInitializedLabelKey)
+// claimsReady asks the API server only once the watch shows every Node as initialised.
+func (r *rig) claimsReady() bool {
+	if !r.watch.allNodesLabelled(karpv1.NodeInitializedLabelKey) {
+		return false
+	}
+	var claims karpv1.NodeClaimList
+	r.must(r.Client.List(r.ctx, &claims))
+	return !slices.ContainsFunc(claims.Items, func(claim karpv1.NodeClaim) bool {
+		return !claim.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized)
+	})
 }

@@ -57,15 +57,18 @@ func (r *rig) timeInCreate() time.Duration {
 	return time.Duration(seconds * float64(time.Second))
 }
 
-// profileCPU profiles the provider until stop is called. A profile's length is fixed when it is asked for,
+// profileCPU profiles a process until stop is called. A profile's length is fixed when it is asked for,
 // so short ones are merged, and the last few seconds are lost.
-func (r *rig) profileCPU(phase string) (stop func()) {
+func (r *rig) profileCPU(p *cluster.Process, name string) (stop func()) {
+	if p == nil {
+		return func() {}
+	}
 	ctx, cancel := context.WithCancel(r.ctx)
 	done := make(chan []*profile.Profile, 1)
 	go func() {
 		var parts []*profile.Profile
 		for ctx.Err() == nil {
-			data, _ := r.Provider.Get(ctx, "/debug/pprof/profile?seconds=5")
+			data, _ := p.Get(ctx, "/debug/pprof/profile?seconds=5")
 			if part, err := profile.ParseData(data); err == nil {
 				parts = append(parts, part)
 			} else {
@@ -81,7 +84,7 @@ func (r *rig) profileCPU(phase string) (stop func()) {
 			r.must(err)
 			var out bytes.Buffer
 			r.must(merged.Write(&out))
-			r.save("provider-cpu-"+phase+".pprof", out.Bytes())
+			r.save(name, out.Bytes())
 		}
 	}
 }
