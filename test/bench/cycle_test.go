@@ -44,7 +44,7 @@ func (b *bench) cycle(t *testing.T, p provider, nodes int, atPeak func(*rig)) ru
 	deployment := onePerNode(nodes)
 	result.up, result.upCPU = measure("up", func() {
 		r.create(deployment)
-		r.await("all pods run", func() bool { return r.watch.runningPods() == nodes })
+		r.awaitPods(nodes)
 	}, func() { r.await("all claims are ready", r.claimsReady) })
 	t.Logf("%s: %d pods run on %d nodes after %.0f s, with %.0f s of CPU", p.name, nodes, r.watch.nodeCount(), result.up.Seconds(), result.upCPU)
 	r.saveHeaps()

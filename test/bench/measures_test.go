@@ -29,7 +29,7 @@ func (b *bench) scale(t *testing.T) {
 			return len(service.Status.LoadBalancer.Ingress) > 0
 		})
 		began, before := time.Now(), r.Rack.Requests().Total()
-		r.await("the idle time is over", func() bool { return time.Since(began) >= b.idle })
+		r.idle(b.idle)
 		rate := float64(r.Rack.Requests().Total()-before) / time.Since(began).Seconds()
 		b.atMost(fmt.Sprintf("Rack requests at %d idle nodes, over %s", b.large, b.idle), rate, 1, "a second")
 		r.must(r.Client.Delete(r.t.Context(), service))

@@ -137,6 +137,17 @@ func (r *rig) await(what string, done func() bool) {
 	}
 }
 
+func (r *rig) awaitPods(count int) {
+	r.t.Helper()
+	r.await("all pods run", func() bool { return r.watch.runningPods() == count })
+}
+
+func (r *rig) idle(d time.Duration) {
+	r.t.Helper()
+	began := time.Now()
+	r.await(fmt.Sprint(d, " is over"), func() bool { return time.Since(began) >= d })
+}
+
 // isEmpty asks the API server only once the watch shows no Node.
 func (r *rig) isEmpty() bool {
 	if r.watch.nodeCount() > 0 {

@@ -154,6 +154,7 @@ func TestLaunchIsTwoWritesAndRemovalThree(t *testing.T) {
 	s.scale(web, 2)
 	claims := s.awaitClaims(2)
 	s.wantWrites(map[string]int{"instance_create": 1, "instance_start": 1})
+	s.must(want("field managers of a NodeClaim", len(first.ManagedFields), 0))
 
 	s.scale(web, 0)
 	s.awaitPods("web", 0)
