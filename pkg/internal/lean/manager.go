@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +20,9 @@ func Manager(ctx context.Context, m manager.Manager) (manager.Manager, error) {
 	// Karpenter builds the cache, so its options are out of reach.
 	for _, kind := range []client.Object{&corev1.Pod{}, &corev1.Node{}, &karpv1.NodeClaim{}} {
 		informer, err := m.GetCache().GetInformer(ctx, kind)
+		if meta.IsNoMatchError(err) {
+			continue // Karpenter reports its missing CRDs itself.
+		}
 		if err == nil {
 			err = informer.(toolscache.SharedInformer).SetTransform(cache.TransformStripManagedFields())
 		}
@@ -26,8 +30,11 @@ func Manager(ctx context.Context, m manager.Manager) (manager.Manager, error) {
 			return nil, fmt.Errorf("trimming the cache of %T: %w", kind, err)
 		}
 	}
-	return leanManager{Manager: m, client: readOwnWrites(claimWriter{m.GetClient()}), logger: lazyLogger(ctx)}, nil
+	return leanManager{Manager: m, client: wrap(m.GetClient()), logger: lazyLogger(ctx)}, nil
 }
+
+// wrap drops a patch before it could be remembered as written.
+func wrap(cached client.Client) client.Client { return claimWriter{readOwnWrites(cached)} }
 
 type leanManager struct {
 	manager.Manager

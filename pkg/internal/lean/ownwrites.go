@@ -10,7 +10,7 @@ import (
 )
 
 // readOwnWrites returns a client that never gives a NodeClaim or Node older than its own last patch of it.
-// The cache still decides which objects exist, and which ones a selector matches.
+// The cache still decides which objects exist.
 //
 // Karpenter sleeps for a second after it writes, if at all, and then trusts the cache. When many nodes come or go
 // the cache is further behind, so each step is written again, which puts the cache further behind still.
@@ -47,11 +47,12 @@ func (c *freshClient) List(ctx context.Context, list client.ObjectList, opts ...
 	if err := c.Client.List(ctx, list, opts...); err != nil {
 		return err
 	}
+	selector := new(client.ListOptions).ApplyOptions(opts).LabelSelector
 	switch list := list.(type) {
 	case *karpv1.NodeClaimList:
-		c.claims.freshenAll(list.Items)
+		list.Items = c.claims.freshenAll(list.Items, selector)
 	case *corev1.NodeList:
-		c.nodes.freshenAll(list.Items)
+		list.Items = c.nodes.freshenAll(list.Items, selector)
 	}
 	return nil
 }

@@ -131,3 +131,33 @@ func TestALateReplyDoesNotUndoANewerOne(t *testing.T) {
 		t.Errorf("got version %s, want 10", cached.ResourceVersion)
 	}
 }
+
+func TestAListLeavesOutWhatHasLostTheSelectedLabel(t *testing.T) {
+	labelled := func(name string) *corev1.Node {
+		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: "1", Labels: map[string]string{"held": ""}}}
+	}
+	cache := &lagging{Client: fake.NewClientBuilder().WithObjects(labelled("a"), labelled("b")).Build()}
+	cache.show(labelled("a"), labelled("b"))
+	c := wrap(cache)
+	must(t, c.Patch(t.Context(), labelled("a"), mergePatch(`{"metadata": {"labels": null}}`)))
+
+	var nodes corev1.NodeList
+	must(t, c.List(t.Context(), &nodes, client.HasLabels{"held"}))
+	if len(nodes.Items) != 1 || nodes.Items[0].Name != "b" {
+		t.Errorf("got %v, want only b", nodes.Items)
+	}
+}
+
+func TestADroppedPatchIsNotReadBack(t *testing.T) {
+	cache := &lagging{}
+	cache.show(&karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: "1"}})
+	c, stored := wrap(cache), &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: "2"}}
+	claim := stored.DeepCopy()
+	claim.Status.NodeName = "unsaved"
+	must(t, c.Patch(t.Context(), claim, client.MergeFrom(stored)))
+
+	must(t, c.Get(t.Context(), client.ObjectKey{Name: "a"}, claim))
+	if claim.Status.NodeName != "" {
+		t.Errorf("read back %q, which was never written", claim.Status.NodeName)
+	}
+}

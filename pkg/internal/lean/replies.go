@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -49,10 +50,16 @@ func (r *replies[T, P]) freshen(cached P) {
 	}
 }
 
-func (r *replies[T, P]) freshenAll(cached []T) {
+// freshenAll leaves out what the selector, if any, no longer matches. The fields that callers select by never change.
+func (r *replies[T, P]) freshenAll(cached []T, selector labels.Selector) []T {
+	matching := cached[:0]
 	for i := range cached {
-		r.freshen(&cached[i])
+		object := P(&cached[i])
+		if r.freshen(object); selector == nil || selector.Matches(labels.Set(object.GetLabels())) {
+			matching = append(matching, *object)
+		}
 	}
+	return matching
 }
 
 func (r *replies[T, P]) newerThan(cached P) (written P, found bool) {
