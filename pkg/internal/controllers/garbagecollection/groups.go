@@ -75,6 +75,10 @@ func (c *Controller) collectGroup(ctx context.Context, group oxide.AntiAffinityG
 	if gone, err := c.isGone(ctx, &karpv1.NodePool{}, owner.Name, owner.UID); err != nil || !gone {
 		return err
 	}
+	// The list is minutes old, and someone may have changed the mark since.
+	if fresh, err := c.Inventory.Groups.Read(ctx, group.ID); err != nil || fresh.Description != group.Description {
+		return oxide.IgnoreGone(err)
+	}
 	// The rack would delete a group that has members, and they may be someone else's.
 	members, err := c.Inventory.Client.AntiAffinityGroupMemberList(ctx, group.ID)
 	if oxide.IgnoreGone(err) != nil {
@@ -87,10 +91,6 @@ func (c *Controller) collectGroup(ctx context.Context, group oxide.AntiAffinityG
 	if c.ReportOnly {
 		c.reportLeft("anti-affinity group " + group.Name + " of NodePool " + owner.Name)
 		return nil
-	}
-	// The list is minutes old, and someone may have changed the mark since.
-	if fresh, err := c.Inventory.Groups.Read(ctx, group.ID); err != nil || fresh.Description != group.Description {
-		return oxide.IgnoreGone(err)
 	}
 	if err := c.Inventory.DeleteGroup(ctx, group.ID); err != nil {
 		return fmt.Errorf("deleting group %s: %w", group.Name, err)

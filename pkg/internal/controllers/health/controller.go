@@ -146,7 +146,7 @@ func (c *Controller) examine(claim *karpv1.NodeClaim) (m machine, ours bool) {
 func (c *Controller) outageBegan(claim *karpv1.NodeClaim, instance oxide.Instance) time.Time {
 	since, known := c.downSince[claim.UID]
 	switch {
-	case instance.State == oxide.Starting:
+	case instance.State == oxide.Starting && instance.StateChanged.After(since):
 		// A start gets all its time, however long the instance was down before.
 		return instance.StateChanged
 	case known:

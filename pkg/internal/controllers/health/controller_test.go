@@ -241,6 +241,21 @@ func TestPastAFifthOfAPoolNothingIsReplaced(t *testing.T) {
 	f.wantDeleted("node-1", "node-2")
 }
 
+func TestInstancesStuckStartingGetTheirWholeWaitAfterAHalt(t *testing.T) {
+	f := newFixture(t)
+	ids := f.nodes(10)
+	f.run(time.Minute)
+	for _, id := range ids[:3] {
+		oxidetest.Must(t, f.Rack.ForceState(id, rack.Starting))
+	}
+	f.run(time.Hour)
+	oxidetest.Must(t, f.Rack.ForceState(ids[0], rack.Running))
+	f.run(4 * time.Minute)
+	f.wantDeleted()
+	f.run(2 * time.Minute)
+	f.wantDeleted("node-1", "node-2")
+}
+
 func TestDeletingAClaimGetsPastTheBreaker(t *testing.T) {
 	f := newFixture(t)
 	ids := f.nodes(3)
