@@ -52,7 +52,7 @@ func (b *bench) cycle(t *testing.T, p provider, nodes int, atPeak func(*rig)) ru
 		atPeak(r)
 	}
 	if got := r.watch.nodeCount(); got != nodes {
-		t.Errorf("%s has %d nodes for %d pods, which skews its figures", p.name, got, nodes)
+		t.Fatalf("%s has %d nodes for %d pods, which skews its figures", p.name, got, nodes)
 	}
 	result.down, result.downCPU = measure("down", func() {
 		r.patch(deployment, `{"spec": {"replicas": 0}}`)

@@ -796,9 +796,7 @@ spec:
                   description: ResolvedIPPool is a pool that is linked to the silo.
                   properties:
                     family:
-                      description: |-
-                        IPFamily represents the IP Family (IPv4 or IPv6). This type is used
-                        to express the family of an IP expressed by a type (e.g. service.spec.ipFamilies).
+                      description: The family of the pool's addresses.
                       type: string
                     id:
                       type: string
