@@ -54,6 +54,15 @@ func TestBurstScenarioPasses(t *testing.T) {
 	}
 }
 
+func TestScenarioRunsAChartAsItsOwnClusterWould(t *testing.T) {
+	t.Parallel()
+	report, _ := runScenario(t, "testdata/scenario/chart.yaml", 0)
+	const autoscalerMinimum = 3
+	if final := report.Final; final.PodsRunning != autoscalerMinimum || final.PodsWaiting != 0 {
+		t.Errorf("report = %+v", report)
+	}
+}
+
 func TestScenarioThatDoesNotFitFailsAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	report, _ := runScenario(t, "testdata/scenario/no-fit.yaml", 1)

@@ -9,9 +9,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
 // assigned lists, by kind, the fields that the cluster an object was exported from filled in.
@@ -43,6 +40,7 @@ func (o Object) makeFresh() {
 	}
 	unstructured.RemoveNestedField(o.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 	dropNulls(o.Object)
+	dropRepeats(o.podSpec())
 }
 
 // dropNulls removes keys with no value, which templates leave behind and kubectl create ignores.
@@ -60,42 +58,68 @@ func dropNulls(value any) {
 	}
 }
 
-// standInForJoin lets a NodeClass's nodes join without the user's Secrets, which a run never reads,
-// or their own template, which a simulated guest cannot run. It returns a note if it changed anything.
-func (o Object) standInForJoin() string {
-	needsStandIn := o.text("spec", "bootstrap", "family") == string(v1alpha1.FamilyCustom) ||
-		o.text("spec", "bootstrap", "tokenSecretRef", "name") != "" ||
-		o.text("spec", "bootstrap", "talosConfigSecretRef", "name") != "" ||
-		o.text("spec", "userDataSecretRef", "name") != ""
-	if o.GetKind() != "OxideNodeClass" || !needsStandIn {
-		return ""
-	}
-	if o.text("spec", "bootstrap", "family") == string(v1alpha1.FamilyTalos) {
-		o.reserveForTalos()
-	}
-	spec := o.Object["spec"].(map[string]any)
-	spec["bootstrap"] = map[string]any{"family": string(v1alpha1.FamilyKubeadm)}
-	delete(spec, "userData")
-	delete(spec, "userDataSecretRef")
-	return fmt.Sprintf("%s needs a Secret or its own template, so its nodes join as plain kubeadm nodes with the same kubelet settings.", o)
+// listKeys gives, for each list of a pod, the fields that tell its items apart.
+var listKeys = map[string][]string{
+	"env": {"name"}, "ports": {"containerPort", "protocol"}, "imagePullSecrets": {"name"}, "hostAliases": {"ip"},
 }
 
-// reserveForTalos keeps a stand-in node from offering pods more room than a Talos one.
-func (o Object) reserveForTalos() {
-	for resource, amount := range guest.TalosSystemReserved() {
-		path := []string{"spec", "kubelet", "systemReserved", resource}
-		if _, given, _ := unstructured.NestedFieldNoCopy(o.Object, path...); !given {
-			_ = unstructured.SetNestedField(o.Object, amount, path...) // The API server reports a field of the wrong shape.
+// dropRepeats keeps one of the items that share a key. Helm and kubectl create accept them, so charts and clusters
+// have them, but a server-side apply does not.
+func dropRepeats(fields map[string]any) {
+	for name, value := range fields {
+		items, _ := value.([]any)
+		if keys := listKeys[name]; keys != nil && len(items) > 0 {
+			fields[name] = withoutRepeats(items, keys)
+		}
+		for _, item := range items {
+			if child, ok := item.(map[string]any); ok {
+				dropRepeats(child)
+			}
 		}
 	}
+}
+
+func withoutRepeats(items []any, keys []string) []any {
+	var kept []any
+	positions := map[string]int{}
+	for _, item := range items {
+		fields, _ := item.(map[string]any)
+		key := ""
+		for _, name := range keys {
+			value := fields[name]
+			if name == "protocol" && value == nil {
+				value = corev1.ProtocolTCP
+			}
+			key += fmt.Sprintln(value)
+		}
+		switch i, repeated := positions[key]; {
+		case !repeated:
+			positions[key], kept = len(kept), append(kept, item)
+		case fields["hostPort"] != nil: // Only this bears on where the pod fits.
+			kept[i] = item
+		}
+	}
+	return kept
+}
+
+// podSpec returns the object's own map, or nil if it has no pods.
+func (o Object) podSpec() map[string]any {
+	for _, path := range [][]string{{"spec"}, {"spec", "template", "spec"}} {
+		value, _, _ := unstructured.NestedFieldNoCopy(o.Object, path...)
+		if spec, _ := value.(map[string]any); spec["containers"] != nil {
+			return spec
+		}
+	}
+	return nil
 }
 
 // ServiceAccount returns the account that the object's pods run as, or "" if it has no pods.
 func (o Object) ServiceAccount() string {
-	for _, podSpec := range [][]string{{"spec"}, {"spec", "template", "spec"}} {
-		if _, isPodSpec, _ := unstructured.NestedFieldNoCopy(o.Object, append(podSpec, "containers")...); isPodSpec {
-			return cmp.Or(o.text(append(podSpec, "serviceAccountName")...), o.text(append(podSpec, "serviceAccount")...), "default")
-		}
+	spec := o.podSpec()
+	if spec == nil {
+		return ""
 	}
-	return ""
+	name, _ := spec["serviceAccountName"].(string)
+	legacyName, _ := spec["serviceAccount"].(string)
+	return cmp.Or(name, legacyName, "default")
 }

@@ -38,7 +38,9 @@ type Skip struct{ Kind, Name, Reason string }
 type Set struct {
 	// Objects are ready to apply, in an order that works.
 	Objects []Object
-	Skipped []Skip
+	// Minimums are to be enforced once the objects are applied.
+	Minimums []Minimum
+	Skipped  []Skip
 	// Notes say where an object had to be changed in a way that matters.
 	Notes []string
 }
@@ -56,13 +58,19 @@ func Load(paths ...string) (Set, error) {
 			if err != nil {
 				return Set{}, err
 			}
-			if len(objects) == 0 && file == path {
+			if len(objects) == 0 && (file == path || isEmpty(file)) {
 				return Set{}, fmt.Errorf("%s holds no object: did the command that wrote it fail?", file)
 			}
 			all = append(all, objects...)
 		}
 	}
 	return sift(all)
+}
+
+// isEmpty tells what a failed command left in a folder from a file whose objects are commented out.
+func isEmpty(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() == 0
 }
 
 func filesAt(root string) ([]string, error) {

@@ -91,6 +91,19 @@ func TestFoldersAreReadToAnyDepthWithoutHiddenFiles(t *testing.T) {
 	}
 }
 
+func TestFolderMayHoldACommentedOutFileButNoEmptyOne(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "ns.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: a}}")
+	write(t, dir, "off.yaml", "# kind: Pod\n")
+	if _, got := load(t, dir); len(got) != 1 {
+		t.Errorf("objects = %q, want the namespace alone", got)
+	}
+	write(t, dir, "shop.yaml", "")
+	if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), "shop.yaml holds no object") {
+		t.Errorf("got %v, want the empty file to be named", err)
+	}
+}
+
 func TestNodeClassThatNeedsSecretsJoinsWithKubeadm(t *testing.T) {
 	set, got := load(t, write(t, t.TempDir(), "class.yaml", `
 apiVersion: karpenter.k8s.oxide/v1alpha1
@@ -120,14 +133,15 @@ func TestNoWorkloadIsLostWithoutAWord(t *testing.T) {
 
 func TestMistakesAreNamedWithFileAndLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"---\n\nreplicaCount: 3":                     "bad.yaml:3: not a Kubernetes object",
-		"apiVersion: apps/v1\nkind: deployment":      "bad.yaml:1: apps/v1 deployment is not a kind: it is Deployment",
-		"apiVersion: v1\nkind: Deployment":           `in the API group "apps"`,
-		"apiVersion: apps/v1\nkind: Deploymnet":      `apps/v1 has no kind "Deploymnet"`,
-		"# helm failed\n":                            "bad.yaml holds no object",
-		"apiVersion: v1\nkind: Pod":                  "the Pod has no metadata.name",
-		"apiVersion: v1\nkind: List\nitems: [3]":     "items[0]: not a Kubernetes object",
-		"apiVersion: v1\nkind: Pod\nspec:\n\tkey: 1": "bad.yaml:4: found character that cannot start any token",
+		"---\n\nreplicaCount: 3":                                                "bad.yaml:3: not a Kubernetes object",
+		"apiVersion: apps/v1\nkind: deployment":                                 "bad.yaml:1: apps/v1 deployment is not a kind: it is Deployment",
+		"apiVersion: v1\nkind: Deployment":                                      `in the API group "apps"`,
+		"apiVersion: apps/v1\nkind: Deploymnet":                                 `apps/v1 has no kind "Deploymnet"`,
+		"# helm failed\n":                                                       "bad.yaml holds no object",
+		"apiVersion: karpenter.sh/v1beta1\nkind: NodePool\nmetadata: {name: a}": "bad.yaml:1: NodePool a: karpenter.sh/v1beta1 is not served: use karpenter.sh/v1",
+		"apiVersion: v1\nkind: Pod":                                             "the Pod has no metadata.name",
+		"apiVersion: v1\nkind: List\nitems: [3]":                                "items[0]: not a Kubernetes object",
+		"apiVersion: v1\nkind: Pod\nspec:\n\tkey: 1":                            "bad.yaml:4: found character that cannot start any token",
 	} {
 		if _, err := Load(write(t, t.TempDir(), "bad.yaml", text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

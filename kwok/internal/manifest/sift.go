@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,28 +18,28 @@ import (
 )
 
 type kind struct {
-	group, name string
-	namespaced  bool
+	group, version, name string
+	namespaced           bool
 }
 
 // kinds are those that bear on capacity, in the order in which they are applied.
 var kinds = []kind{
-	{"", "Namespace", false},
-	{"scheduling.k8s.io", "PriorityClass", false},
-	{"node.k8s.io", "RuntimeClass", false},
-	{"", "LimitRange", true},
-	{"", "ResourceQuota", true},
-	{"policy", "PodDisruptionBudget", true},
-	{"", "PersistentVolumeClaim", true},
-	{"apps", "DaemonSet", true},
-	{v1alpha1.Group, "OxideNodeClass", false},
-	{"karpenter.sh", "NodePool", false},
-	{"apps", "Deployment", true},
-	{"apps", "ReplicaSet", true},
-	{"apps", "StatefulSet", true},
-	{"batch", "Job", true},
-	{"", "Pod", true},
-	{"", "Service", true},
+	{"", "v1", "Namespace", false},
+	{"scheduling.k8s.io", "v1", "PriorityClass", false},
+	{"node.k8s.io", "v1", "RuntimeClass", false},
+	{"", "v1", "LimitRange", true},
+	{"", "v1", "ResourceQuota", true},
+	{"policy", "v1", "PodDisruptionBudget", true},
+	{"", "v1", "PersistentVolumeClaim", true},
+	{"apps", "v1", "DaemonSet", true},
+	{v1alpha1.Group, "v1alpha1", "OxideNodeClass", false},
+	{"karpenter.sh", "v1", "NodePool", false},
+	{"apps", "v1", "Deployment", true},
+	{"apps", "v1", "ReplicaSet", true},
+	{"apps", "v1", "StatefulSet", true},
+	{"batch", "v1", "Job", true},
+	{"", "v1", "Pod", true},
+	{"", "v1", "Service", true},
 }
 
 // reasons explains the skipped kinds that a user might expect to matter.
@@ -80,10 +81,15 @@ func sift(all []Object) (Set, error) {
 		}
 		sources[o.String()] = o.Source
 		o.makeFresh()
-		if note := o.standInForJoin(); note != "" {
-			set.Notes = append(set.Notes, note)
+		if err := o.settleVersion(); err != nil {
+			return Set{}, fmt.Errorf("%s: %w", o.Source, err)
 		}
+		set.Notes = append(set.Notes, o.standIn()...)
 		set.Objects = append(set.Objects, o)
+	}
+	set.Minimums = minimums(all, set.Objects)
+	for _, m := range set.Minimums {
+		set.Notes = append(set.Notes, fmt.Sprintf("%s is raised to %d pods, the minimum of its autoscaler.", m.Workload, m.Replicas))
 	}
 	slices.SortStableFunc(set.Objects, func(a, b Object) int { return cmp.Compare(a.rank(), b.rank()) })
 	return set, nil
@@ -123,6 +129,23 @@ func (o Object) identify(position int) error {
 	return nil
 }
 
+// settleVersion refuses an API version that the cluster would not serve, before one is started.
+func (o Object) settleVersion() error {
+	// Many charts fall back to this version when helm template has no cluster to ask.
+	if o.GetAPIVersion() == "policy/v1beta1" {
+		o.SetAPIVersion("policy/v1")
+		// An empty selector matched no pod then, and matches all now.
+		if selector, _, _ := unstructured.NestedMap(o.Object, "spec", "selector"); len(selector) == 0 {
+			unstructured.RemoveNestedField(o.Object, "spec", "selector")
+		}
+	}
+	k := kinds[o.rank()]
+	if served := (schema.GroupVersion{Group: k.group, Version: k.version}).String(); o.GetAPIVersion() != served {
+		return fmt.Errorf("%s: %s is not served: use %s", o, o.GetAPIVersion(), served)
+	}
+	return nil
+}
+
 func (o Object) whySkipped(present map[string]bool) string {
 	switch {
 	case o.rank() < 0 && scheme.Scheme.Recognizes(o.GroupVersionKind()):
@@ -133,7 +156,7 @@ func (o Object) whySkipped(present map[string]bool) string {
 		return "not a load balancer"
 	case o.GetKind() == "PriorityClass" && strings.HasPrefix(o.GetName(), "system-"):
 		return "built in"
-	case o.text("metadata", "annotations", "helm.sh/hook") != "":
+	case o.isPassingHook():
 		return "a Helm hook"
 	case o.text("metadata", "annotations", corev1.MirrorPodAnnotationKey) != "":
 		return "a static pod"
@@ -147,10 +170,25 @@ func (o Object) whySkipped(present map[string]bool) string {
 	return ""
 }
 
+// isPassingHook tells a Helm hook that runs and ends from one that only orders the installation, such as a NodePool
+// that must come after its CRD.
+func (o Object) isPassingHook() bool {
+	hook := o.text("metadata", "annotations", "helm.sh/hook")
+	stays := strings.Contains(hook, "-install") && o.GetKind() != "Job" && o.GetKind() != "Pod" &&
+		!strings.Contains(o.text("metadata", "annotations", "helm.sh/hook-delete-policy"), "hook-succeeded")
+	return hook != "" && !stays
+}
+
 func (o Object) finished() bool {
+	// A Job that failed has no completion time.
+	conditions, _, _ := unstructured.NestedSlice(o.Object, "status", "conditions")
+	failed := o.GetKind() == "Job" && slices.ContainsFunc(conditions, func(item any) bool {
+		condition, _ := item.(map[string]any)
+		return condition["type"] == string(batchv1.JobFailed) && condition["status"] == string(corev1.ConditionTrue)
+	})
 	phase := corev1.PodPhase(o.text("status", "phase"))
 	return o.GetDeletionTimestamp() != nil || phase == corev1.PodSucceeded || phase == corev1.PodFailed ||
-		o.text("status", "completionTime") != ""
+		o.text("status", "completionTime") != "" || failed
 }
 
 func (o Object) madeByOneOf(present map[string]bool) bool {

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -55,6 +56,21 @@ func (r *run) apply(ctx context.Context, set manifest.Set) error {
 			if err := r.watch(ctx); err != nil {
 				return err
 			}
+		}
+	}
+	return r.enforce(ctx, set.Minimums)
+}
+
+// enforce goes by the cluster's copy of each workload, which an earlier step may have scaled up.
+func (r *run) enforce(ctx context.Context, minimums []manifest.Minimum) error {
+	for _, minimum := range minimums {
+		live := manifest.Object{Unstructured: minimum.Workload.DeepCopy()}
+		err := r.cluster.Client.Get(ctx, client.ObjectKeyFromObject(live), live.Unstructured)
+		if err == nil && minimum.Raises(live) {
+			err = r.setReplicas(ctx, live, minimum.Replicas)
+		}
+		if err != nil {
+			return fmt.Errorf("raising %s to its autoscaler's minimum: %w", minimum.Workload, err)
 		}
 	}
 	return nil
@@ -115,6 +131,9 @@ func (a *scale) prepare(_ *Scenario, known []manifest.Object) (err error) {
 	if !slices.Contains([]string{"Deployment", "ReplicaSet", "StatefulSet", "NodePool"}, a.target.GetKind()) {
 		return fmt.Errorf("a %s cannot be scaled", a.target.GetKind())
 	}
+	if _, static, _ := unstructured.NestedFieldNoCopy(a.target.Object, "spec", "replicas"); a.target.GetKind() == "NodePool" && !static {
+		return fmt.Errorf("%s cannot be scaled: only a static NodePool, which has replicas, can", a.target)
+	}
 	if a.Replicas == nil {
 		return errors.New("scale needs replicas")
 	}
@@ -122,7 +141,11 @@ func (a *scale) prepare(_ *Scenario, known []manifest.Object) (err error) {
 }
 
 func (a *scale) do(ctx context.Context, r *run) error {
-	return r.patch(ctx, a.target, `{"spec": {"replicas": %d}}`, *a.Replicas)
+	return r.setReplicas(ctx, a.target, int64(*a.Replicas))
+}
+
+func (r *run) setReplicas(ctx context.Context, object manifest.Object, replicas int64) error {
+	return r.patch(ctx, object, `{"spec": {"replicas": %d}}`, replicas)
 }
 
 func (a *scale) String() string { return fmt.Sprintf("scale %s to %d", a.target, *a.Replicas) }

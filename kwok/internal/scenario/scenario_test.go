@@ -103,6 +103,17 @@ func TestMistakesStopTheRunBeforeItStarts(t *testing.T) {
 	}
 }
 
+func TestOnlyAStaticNodePoolCanBeScaled(t *testing.T) {
+	pool, err := filepath.Abs("../../examples/manifests/nodes.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = load(t, "steps:\n- apply: ["+pool+"]\n- scale: {object: nodepool/default, replicas: 2}")
+	if want := "s.yaml:4: NodePool default cannot be scaled"; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
 func TestExamplesLoad(t *testing.T) {
 	paths, err := filepath.Glob("../../examples/*.yaml")
 	if err != nil || len(paths) == 0 {
