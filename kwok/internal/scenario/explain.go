@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
@@ -65,9 +66,12 @@ func (f *findings) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 	if pod.Spec.NodeName != "" {
 		return []string{fmt.Sprintf("Its node %s is down or has not started it.", pod.Spec.NodeName)}
 	}
-	reasons := slices.Concat(f.poolProblems(), f.rackProblems(resources.Ceiling(pod).Requests))
-	if karpenterSays != "" {
-		reasons = append(reasons, "Karpenter: "+karpenterSays)
+	var reasons []string
+	switch owner := metav1.GetControllerOfNoCopy(pod); {
+	case owner != nil && owner.Kind == "DaemonSet":
+		reasons = []string{"It belongs to one node, so a new one would not help."}
+	case len(pod.Spec.SchedulingGates) == 0:
+		reasons = f.whyNoNewNode(pod, karpenterSays)
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Message != "" {
@@ -82,57 +86,84 @@ func (f *findings) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 	return reasons
 }
 
-func (f *findings) poolProblems() []string {
+// whyNoNewNode speaks only of the NodePools that the pod could use. The troubles of others are not its own.
+func (f *findings) whyNoNewNode(pod *corev1.Pod, karpenterSays string) []string {
 	if len(f.nodePools.Items) == 0 {
 		return []string{"There is no NodePool."}
 	}
-	var problems []string
-	note := func(object string, conditions []status.Condition) {
-		for _, c := range conditions {
-			if c.Status == metav1.ConditionFalse && c.Type != status.ConditionReady {
-				problems = append(problems, fmt.Sprintf("%s has %s false: %s", object, c.Type, c.Message))
+	var reasons, refusals []string
+	usable := map[string]bool{}
+	for _, pool := range f.nodePools.Items {
+		allowed, err := admit(pool, pod)
+		if err != nil {
+			refusals = append(refusals, fmt.Sprintf("NodePool %s does not take it: %v", pool.Name, err))
+			continue
+		}
+		usable[pool.Name] = true
+		for _, problem := range f.poolProblems(pool, smallestShape(allowed, resources.Ceiling(pod).Requests)) {
+			if !slices.Contains(reasons, problem) {
+				reasons = append(reasons, problem)
 			}
 		}
 	}
-	for _, class := range f.nodeClasses.Items {
-		note("OxideNodeClass "+class.Name, class.Status.Conditions)
+	if len(usable) == 0 {
+		return refusals
 	}
-	for _, pool := range f.nodePools.Items {
-		note("NodePool "+pool.Name, pool.Status.Conditions)
+	if karpenterSays = aboutPools(karpenterSays, usable); karpenterSays != "" {
+		// The next shape in the catalogue can be larger than the smallest that would do.
+		if len(reasons) == 0 && strings.Contains(karpenterSays, "offering") {
+			reasons = append(reasons, f.quotaLeft())
+		}
+		reasons = append(reasons, "Karpenter: "+karpenterSays)
 	}
-	return problems
+	return reasons
 }
 
-// rackProblems says whether the rack has room for any node that could hold such a pod.
-func (f *findings) rackProblems(requests corev1.ResourceList) []string {
-	// A node is larger than its pods, and the smallest has 2 vCPUs and 2 GiB.
-	cpus, memory := max(2, int(requests.Cpu().MilliValue()/1000)+1), max(2*rack.GiB, rack.Bytes(requests.Memory().Value())+rack.GiB)
-	quota, used := f.rack.Quota, f.rack.Used
-	var problems []string
-	if left := quota.CPUs - used.CPUs; left < cpus {
-		problems = append(problems, fmt.Sprintf("The quota has %d of %d vCPUs left, too few for a node that holds this pod.", max(left, 0), quota.CPUs))
+var namedPool = regexp.MustCompile(`NodePool=([^,)]+)`)
+
+// aboutPools cuts from Karpenter's message, which has a clause for each NodePool, the clauses on those that are not usable.
+func aboutPools(message string, usable map[string]bool) string {
+	clauses := strings.Split(strings.TrimPrefix(message, "Failed to schedule pod, "), "; ")
+	return strings.Join(slices.DeleteFunc(clauses, func(clause string) bool {
+		if name := namedPool.FindStringSubmatch(clause); name != nil {
+			return !usable[name[1]]
+		}
+		return strings.HasPrefix(clause, "did not tolerate taint") || strings.HasPrefix(clause, "incompatible requirements")
+	}), "; ")
+}
+
+// poolProblems says what keeps a NodePool from launching a node of at least a shape.
+func (f *findings) poolProblems(pool karpv1.NodePool, least shape) []string {
+	ref := pool.Spec.Template.Spec.NodeClassRef
+	i := slices.IndexFunc(f.nodeClasses.Items, func(class v1alpha1.OxideNodeClass) bool { return class.Name == ref.Name })
+	if i < 0 || ref.Group != v1alpha1.Group {
+		return []string{fmt.Sprintf("NodePool %s needs the %s %s of %s, which the run does not have.", pool.Name, ref.Kind, ref.Name, ref.Group)}
 	}
-	if left := quota.Memory - used.Memory; left < memory {
-		problems = append(problems, fmt.Sprintf("The quota has %s of %s of memory left, too little for a node that holds this pod.", max(left, 0), quota.Memory))
+	class := f.nodeClasses.Items[i]
+	problems := falseConditions("OxideNodeClass "+class.Name, class.Status.Conditions)
+	if len(problems) == 0 {
+		problems = falseConditions("NodePool "+pool.Name, pool.Status.Conditions)
 	}
-	left := quota.Storage - used.Storage
-	if len(f.nodeClasses.Items) > 0 && !slices.ContainsFunc(f.nodeClasses.Items, func(class v1alpha1.OxideNodeClass) bool { return storageOf(class) <= left }) {
-		problems = append(problems, fmt.Sprintf("The quota has %s of %s of storage left, too little for a node's disks.", max(left, 0), quota.Storage))
+	if pool.Spec.Replicas != nil {
+		problems = append(problems, fmt.Sprintf("NodePool %s is static, with replicas: %d, and adds no node for a pod.", pool.Name, *pool.Spec.Replicas))
 	}
-	if !slices.ContainsFunc(f.rack.Sleds, func(s rack.Sled) bool {
-		return !s.Lost && !s.Silent && s.CPUs-s.UsedCPUs >= cpus && s.Memory-s.UsedMemory >= memory
+	problems = append(problems, f.rackProblems(least, storageOf(class))...)
+	if len(problems) == 0 && slices.ContainsFunc(f.events.Items, func(e corev1.Event) bool {
+		return e.Reason == events.NoCompatibleInstanceTypes && e.InvolvedObject.UID == pool.UID
 	}) {
-		problems = append(problems, "No sled has room for a node that holds this pod.")
+		return []string{fmt.Sprintf("Karpenter found no available shape that meets the requirements of NodePool %s.", pool.Name), f.quotaLeft()}
 	}
 	return problems
 }
 
-func storageOf(class v1alpha1.OxideNodeClass) rack.Bytes {
-	total := class.Spec.BootDisk.Size.Value()
-	for _, disk := range class.Spec.DataDisks {
-		total += disk.Size.Value()
+func falseConditions(object string, conditions []status.Condition) []string {
+	var problems []string
+	for _, c := range conditions {
+		if c.Status == metav1.ConditionFalse && c.Type != status.ConditionReady {
+			problems = append(problems, fmt.Sprintf("%s has %s false: %s", object, c.Type, c.Message))
+		}
 	}
-	return rack.Bytes(total)
+	return problems
 }
 
 // warnings sums up what was said about nodes and addresses. Pods have their say under pending.
