@@ -48,6 +48,7 @@ type Set struct {
 // Load reads files, and the YAML and JSON files in and below folders.
 func Load(paths ...string) (Set, error) {
 	var all []Object
+	var notes []string
 	for _, path := range paths {
 		files, err := filesAt(path)
 		if err != nil {
@@ -58,13 +59,18 @@ func Load(paths ...string) (Set, error) {
 			if err != nil {
 				return Set{}, err
 			}
-			if len(objects) == 0 && (file == path || isEmpty(file)) {
+			if len(objects) == 0 && file == path {
 				return Set{}, fmt.Errorf("%s holds no object: did the command that wrote it fail?", file)
+			}
+			if isEmpty(file) {
+				notes = append(notes, file+" is empty: did the command that wrote it fail?")
 			}
 			all = append(all, objects...)
 		}
 	}
-	return sift(all)
+	set, err := sift(all)
+	set.Notes = append(notes, set.Notes...)
+	return set, err
 }
 
 // isEmpty tells what a failed command left in a folder from a file whose objects are commented out.

@@ -91,16 +91,17 @@ func TestFoldersAreReadToAnyDepthWithoutHiddenFiles(t *testing.T) {
 	}
 }
 
-func TestFolderMayHoldACommentedOutFileButNoEmptyOne(t *testing.T) {
+func TestAnEmptyFileInAFolderIsNotedButACommentedOutOneIsNot(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, "ns.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: a}}")
 	write(t, dir, "off.yaml", "# kind: Pod\n")
-	if _, got := load(t, dir); len(got) != 1 {
+	write(t, dir, "shop.yaml", "")
+	set, got := load(t, dir)
+	if len(got) != 1 {
 		t.Errorf("objects = %q, want the namespace alone", got)
 	}
-	write(t, dir, "shop.yaml", "")
-	if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), "shop.yaml holds no object") {
-		t.Errorf("got %v, want the empty file to be named", err)
+	if len(set.Notes) != 1 || !strings.Contains(set.Notes[0], "shop.yaml is empty") {
+		t.Errorf("notes = %q, want the empty file alone to be named", set.Notes)
 	}
 }
 
