@@ -43,7 +43,8 @@ var files = []file{
 	{suite: "disruption", name: "termination"},
 	{suite: "regression", name: "integration", inapplicable: []string{"host ports of uncached daemonset pods"}},
 	{suite: "disruption", name: "reboot"},
-	{suite: "regression", name: "chaos", slow: map[string]string{"emptiness": "when emptiness is enabled"}},
+	// Both specs listen on port 8080, so they cannot run side by side.
+	{suite: "regression", name: "chaos"},
 	{suite: "disruption", name: "expiration"},
 	{suite: "regression", name: "perf"},
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -104,13 +105,14 @@ func (p *CloudProvider) readyNodeClass(ctx context.Context, claim *karpv1.NodeCl
 		return nil, err
 	case !nodeClass.DeletionTimestamp.IsZero():
 		return nil, karpcloud.NewNodeClassNotReadyError(fmt.Errorf("OxideNodeClass %s is being deleted", nodeClass.Name))
-	case nodeClass.IsResolved():
-		return nodeClass, nil
 	}
-	if ready := nodeClass.StatusConditions().Root(); ready.IsFalse() {
+	if ready := nodeClass.StatusConditions(status.WithObservedOnly()).Root(); ready.IsFalse() {
 		return nil, karpcloud.NewNodeClassNotReadyError(fmt.Errorf("OxideNodeClass %s is not ready: %s", nodeClass.Name, ready.Message))
 	}
-	return nil, fmt.Errorf("OxideNodeClass %s has not been resolved yet", nodeClass.Name)
+	if !nodeClass.IsResolved() {
+		return nil, fmt.Errorf("OxideNodeClass %s has not been resolved yet", nodeClass.Name)
+	}
+	return nodeClass, nil
 }
 
 func (p *CloudProvider) nodePoolMark(claim *karpv1.NodeClaim) ownership.Mark {

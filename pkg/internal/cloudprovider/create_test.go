@@ -233,6 +233,16 @@ func TestLaunchesWaitForAnEditToBeResolvedButNotForABrokenNodeClass(t *testing.T
 	f.wantOnRack(0, 0)
 }
 
+func TestNothingLaunchesWhileReadyIsFalseWhateverTheOtherConditionsSay(t *testing.T) {
+	f := newFixture(t)
+	claim := f.claim("4-16")
+	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.StatusConditions().SetFalse("Ready", "Held", "held") })
+	if _, err := f.provider.Create(f.ctx, claim); !karpcloud.IsNodeClassNotReadyError(err) {
+		t.Errorf("Create = %v, want a NodeClass that is not ready", err)
+	}
+	f.wantOnRack(0, 0)
+}
+
 // launchTogether returns how many of the claims launched. The others must have been refused.
 func (f *fixture) launchTogether(count int, instanceType string) int {
 	var launched atomic.Int64
