@@ -1,6 +1,8 @@
 # Karpenter needs a newer Go than most systems have; the go command fetches this one.
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
+# The image must not depend on where the checkout is. With one setting for all, everything shares a build cache.
+export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
 
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS):$(PATH)

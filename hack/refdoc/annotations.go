@@ -8,7 +8,7 @@ import (
 )
 
 func writeAnnotations(p *page) error {
-	constants, err := nodesOf[*ast.ValueSpec]("pkg/internal/loadbalancer/spec/annotations.go")
+	constants, err := nodesOf[*ast.ValueSpec]("pkg/internal/servicespec/annotations.go")
 	if err != nil {
 		return err
 	}

@@ -21,8 +21,8 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // for the metrics of queues and API requests
 	"k8s.io/klog/v2"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/placeholder"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 

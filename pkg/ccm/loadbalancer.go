@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/address"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // ensureTimeout frees a worker of the service controller. The reconciler carries on.
@@ -22,7 +22,7 @@ type loadBalancer struct {
 }
 
 func (loadBalancer) GetLoadBalancerName(_ context.Context, clusterName string, service *corev1.Service) string {
-	return address.LegacyName(clusterName, service.Namespace, service.Name)
+	return servicespec.LegacyName(clusterName, service.Namespace, service.Name)
 }
 
 func (l loadBalancer) GetLoadBalancer(ctx context.Context, _ string, service *corev1.Service) (*corev1.LoadBalancerStatus, bool, error) {

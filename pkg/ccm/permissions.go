@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	componentconfig "k8s.io/component-base/config"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/observe"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/observe"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 

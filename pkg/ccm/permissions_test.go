@@ -10,7 +10,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	componentconfig "k8s.io/component-base/config"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
 )
 
 func TestMissingPermissionsAreNamed(t *testing.T) {

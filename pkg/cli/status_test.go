@@ -14,8 +14,8 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/status"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 func smallQuota(c *rack.Config) {
@@ -95,7 +95,7 @@ func TestStatusSaysWhyThingsArePending(t *testing.T) {
 		w.event(huge, "karpenter", "FailedScheduling", `Failed to schedule pod, no instance type has enough resources, requirements=a In [b], resources={"cpu":"20"}`, time.Minute))
 
 	crowded := service("crowded")
-	crowded.Status.Conditions = []metav1.Condition{{Type: spec.ReadyCondition, Status: metav1.ConditionFalse, Message: "port 443 is taken on every node"}}
+	crowded.Status.Conditions = []metav1.Condition{{Type: servicespec.ReadyCondition, Status: metav1.ConditionFalse, Message: "port 443 is taken on every node"}}
 	w.addService(crowded)
 	w.addService(service("new"))
 

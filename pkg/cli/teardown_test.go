@@ -16,9 +16,9 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/teardown"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // living is a cluster with one of everything, whose controllers act only when the test has them.
@@ -183,7 +183,7 @@ func TestARunningInstanceWithNoClaimNeedsForce(t *testing.T) {
 func TestKeptAndBorrowedAddressesAreListedAndStay(t *testing.T) {
 	w := newWorld(t)
 	keeper := service("keeper", w.address("not-yet-marked-keep", markOf(clusterID, ownership.Service, "keeper").String(), ""))
-	keeper.Annotations[string(spec.KeepFloatingIP)] = "true"
+	keeper.Annotations[string(servicespec.KeepFloatingIP)] = "true"
 	w.addService(keeper)
 	w.addService(service("borrower", w.address("www", "", "")))
 	w.run("teardown", "--yes").want(exitOK, "To delete: 2 Services", "To stay: 2 addresses", "kept by k8s.oxide/keep-floating-ip", "borrowed by Service shop/borrower")

@@ -1,10 +1,8 @@
-// Package operator is the program karpenter-provider-oxide: Karpenter's controllers, wired to an Oxide rack.
 package operator
 
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,32 +15,9 @@ import (
 	karpenter "sigs.k8s.io/karpenter/pkg/operator"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
-
-const program = "karpenter-provider-oxide"
-
-// Main runs the provider with the process's arguments and environment until it is signalled, and returns the exit code.
-func Main(version string) int {
-	setKarpenterDefaults()
-	s, err := parse(os.Args[1:])
-	switch {
-	case errors.Is(err, flag.ErrHelp):
-		return 0
-	case err != nil:
-		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
-		return 2
-	case s.version:
-		fmt.Println(program, version)
-		return 0
-	}
-	if err := run(s, version); err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
-		return 1
-	}
-	return 0
-}
 
 func run(s *settings, version string) error {
 	rack, rackErr := oxide.New(s.rack, oxide.WithUserAgent(program+"/"+version), oxide.WithMetrics(metrics.Registry))

@@ -13,13 +13,13 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/cloudprovider"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/garbagecollection"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/health"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/join"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/controllers/nodeclass"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/garbagecollection"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/join"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
 // typesPerClaim is how many of the cheapest fitting types a NodeClaim lists. Every write of a claim carries

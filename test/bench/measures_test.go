@@ -71,8 +71,8 @@ func (b *bench) goBenchmarks(t *testing.T) {
 		measure, pkg, name string
 		limit              float64
 	}{
-		{"GetInstanceTypes, unchanged", "./pkg/internal/cloudprovider", "GetInstanceTypes", 1},
-		{"Placement of 500 addresses on 5,000 nodes", "./pkg/internal/loadbalancer/placement", "Place", 50},
+		{"GetInstanceTypes, unchanged", "./pkg/operator/internal/cloudprovider", "GetInstanceTypes", 1},
+		{"Placement of 500 addresses on 5,000 nodes", "./pkg/ccm/internal/loadbalancer/placement", "Place", 50},
 	} {
 		cmd := exec.CommandContext(t.Context(), "go", "test", "-run=^$", "-bench="+benchmark.name, benchmark.pkg)
 		cmd.Dir = "../.."

@@ -11,8 +11,8 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 func (f *facts) controllers() []Finding {
@@ -130,7 +130,7 @@ func (f *facts) services() []Finding {
 		return one(found.check, Skipped, "", "there is no LoadBalancer Service yet")
 	}
 	for i := range f.Services {
-		if _, err := spec.Parse(&f.Services[i]); err != nil {
+		if _, err := servicespec.Parse(&f.Services[i]); err != nil {
 			found.add(Failure, "Correct the Service. Until then the CCM changes none of its addresses.", "Service %s: %v", cluster.Name(&f.Services[i]), err)
 		}
 	}

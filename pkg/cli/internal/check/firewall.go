@@ -10,10 +10,10 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/firewall"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 )
 
 // nodePorts are the ports of a node that a floating IP should never expose.
-var nodePorts = spec.PortRanges{
+var nodePorts = servicespec.PortRanges{
 	{First: sshPort, Last: sshPort, Protocol: corev1.ProtocolTCP},
 	{First: kubeletPort, Last: kubeletPort, Protocol: corev1.ProtocolTCP},
 }
@@ -44,7 +44,7 @@ func (f *facts) firewall() []Finding {
 		}
 	}
 	found.all = distinct(found.all)
-	if len(f.Services) == 0 && f.firewallMode() == spec.FirewallNone {
+	if len(f.Services) == 0 && f.firewallMode() == servicespec.FirewallNone {
 		return found.orOK("nodes can reach each other; a LoadBalancer Service will need a rule, or firewallMode: Frontend in the CCM's values")
 	}
 	return found.orOK("nodes can reach each other, and no Service's port is closed")
@@ -79,12 +79,12 @@ func (f *facts) isOpenWithin(subnet project.Subnet) bool {
 		}
 		rules[i].Filters.Hosts = hosts
 	}
-	opening := firewall.Opening{
-		Ports:   []spec.Port{spec.NewPort(apiServerPort, corev1.ProtocolTCP), spec.NewPort(kubeletPort, corev1.ProtocolTCP)},
+	opening := firewallrules.Opening{
+		Ports:   []servicespec.Port{servicespec.NewPort(apiServerPort, corev1.ProtocolTCP), servicespec.NewPort(kubeletPort, corev1.ProtocolTCP)},
 		Sources: []netip.Prefix{subnet.IPv4Block},
 	}
-	node := firewall.Host{VPC: subnet.VPC, Subnet: subnet.Name, IPs: []netip.Addr{subnet.IPv4Block.Addr()}}
-	return !slices.ContainsFunc(firewall.Advise(rules, opening, node, nil), func(w firewall.Warning) bool { return w.Reason == firewall.ReasonClosed })
+	node := firewallrules.Host{VPC: subnet.VPC, Subnet: subnet.Name, IPs: []netip.Addr{subnet.IPv4Block.Addr()}}
+	return !slices.ContainsFunc(firewallrules.Advise(rules, opening, node, nil), func(w firewallrules.Warning) bool { return w.Reason == firewallrules.ReasonClosed })
 }
 
 func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.FloatingIP) {
@@ -93,19 +93,19 @@ func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.
 	if !held || !plugged {
 		return
 	}
-	wanted, _ := spec.Parse(service) // Mistakes are another check's, and the ports are known in spite of them.
+	wanted, _ := servicespec.Parse(service) // Mistakes are another check's, and the ports are known in spite of them.
 	name := cluster.Name(service)
-	opening := firewall.Opening{
+	opening := firewallrules.Opening{
 		Owner: ownership.Mark{Cluster: f.installed.ClusterID(), Kind: ownership.Service, Name: name, UID: service.UID},
 		Mode:  min(f.firewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges,
 	}
-	holder := firewall.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
-	for _, warning := range firewall.Advise(f.holdings.Rules[subnet.VPC], opening, holder, nodePorts) {
+	holder := firewallrules.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
+	for _, warning := range firewallrules.Advise(f.holdings.Rules[subnet.VPC], opening, holder, nodePorts) {
 		switch warning.Reason {
-		case firewall.ReasonClosed:
+		case firewallrules.ReasonClosed:
 			problem, remedy, _ := strings.Cut(warning.Message, ". ")
 			found.add(Failure, cmp.Or(remedy, "Remove or narrow the rule that denies them, and see the Service's Events."), "Service %s gets no traffic. %s", name, problem)
-		case firewall.ReasonExposed:
+		case firewallrules.ReasonExposed:
 			problem, _, _ := strings.Cut(warning.Message, ": ")
 			found.add(Warning, "Limit the rule's hosts to your own networks, or remove it.", "%s", problem)
 		default:

@@ -11,8 +11,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // Checker runs every check that it can. A rack or a cluster that is out of reach is a finding like any other.
@@ -100,7 +100,7 @@ func (c Checker) checkRack(ctx context.Context, f *facts, report *Report) bool {
 // tokens judges the tokens that the controllers hold, and the user's own only where those cannot be read.
 // A controller's token goes to no host but the one that the user named, which is also the one in its Secret.
 func (c Checker) tokens(ctx context.Context, f *facts, user login.Login) []Finding {
-	writesFirewall := f.firewallMode() != spec.FirewallNone
+	writesFirewall := f.firewallMode() != servicespec.FirewallNone
 	var all []Finding
 	judged := map[string]bool{} // by source
 	// The CCM comes first, as it may need more of a Secret that both read.
@@ -155,8 +155,8 @@ func unless(check string, err error, judge func() []Finding) []Finding {
 	return judge()
 }
 
-func (f *facts) firewallMode() spec.FirewallMode {
-	mode := spec.FirewallNone
+func (f *facts) firewallMode() servicespec.FirewallMode {
+	mode := servicespec.FirewallNone
 	if f.installed.CCM != nil {
 		_ = mode.Set(f.installed.CCM.Flag("firewall-mode")) // No flag means None, and the CCM does not start with a wrong one.
 	}

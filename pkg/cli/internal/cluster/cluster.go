@@ -15,10 +15,9 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/address"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // Owners are the objects that make the controllers hold something on the rack.
@@ -40,7 +39,7 @@ func ReadOwners(ctx context.Context, kube client.Reader) (Owners, error) {
 		return Owners{}, err
 	}
 	return Owners{
-		Services:   slices.DeleteFunc(services.Items, func(s corev1.Service) bool { return !spec.IsOurs(&s) }),
+		Services:   slices.DeleteFunc(services.Items, func(s corev1.Service) bool { return !servicespec.IsOurs(&s) }),
 		NodePools:  slices.DeleteFunc(pools.Items, func(p karpv1.NodePool) bool { return !isOxide(p.Spec.Template.Spec.NodeClassRef) }),
 		NodeClaims: slices.DeleteFunc(claims.Items, func(c karpv1.NodeClaim) bool { return !isOxide(c.Spec.NodeClassRef) }),
 	}, nil
@@ -148,7 +147,7 @@ const oxideCCMClusterName = "kubernetes"
 // or the name that Oxide's own CCM gives goes with its Service, marked or not.
 func IsBorrowed(service *corev1.Service, ip oxide.FloatingIP) bool {
 	mark, marked := ownership.ParseMark(ip.Description)
-	byName := service.Annotations[string(spec.FloatingIPName)] != ""
-	inherited := ip.Description == address.LegacyDescription || (!marked && ip.Name == address.LegacyName(oxideCCMClusterName, service.Namespace, service.Name))
+	byName := service.Annotations[string(servicespec.FloatingIPName)] != ""
+	inherited := ip.Description == servicespec.LegacyDescription || (!marked && ip.Name == servicespec.LegacyName(oxideCCMClusterName, service.Namespace, service.Name))
 	return HasAddress(service, ip) && mark.Name != Name(service) && (byName || !inherited)
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // Pending is the objects of one kind that wait for one reason.
@@ -173,7 +173,7 @@ func (f Facts) quotaHint(pod *corev1.Pod) string {
 }
 
 func (f Facts) serviceReason(service *corev1.Service) string {
-	ready := meta.FindStatusCondition(service.Status.Conditions, spec.ReadyCondition)
+	ready := meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition)
 	switch {
 	case service.DeletionTimestamp != nil:
 		return strings.TrimSuffix("is being removed: "+f.Events.Warning(service.UID), ": ")

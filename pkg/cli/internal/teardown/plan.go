@@ -17,9 +17,9 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/loadbalancer/spec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // ErrRefused marks a teardown that was not begun, so that nothing has changed.
@@ -65,7 +65,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 		}
 	}
 	for _, item := range kept {
-		plan.Stay = append(plan.Stay, item.because("kept by "+string(spec.KeepFloatingIP)))
+		plan.Stay = append(plan.Stay, item.because("kept by "+string(servicespec.KeepFloatingIP)))
 	}
 	for _, item := range now.borrowed() {
 		if !plan.spares(item) {
@@ -125,7 +125,7 @@ func (t *Teardown) look(ctx context.Context) (now view, err error) {
 // cluster would cost that cluster all its load balancers.
 func (t *Teardown) serves(service *corev1.Service, ips []oxide.FloatingIP) bool {
 	owner := ownership.Mark{Cluster: t.ClusterID, Kind: ownership.Service, UID: service.UID}
-	return meta.FindStatusCondition(service.Status.Conditions, spec.ReadyCondition) != nil ||
+	return meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition) != nil ||
 		(t.HasCCM && len(service.Status.LoadBalancer.Ingress) == 0) ||
 		slices.ContainsFunc(ips, func(ip oxide.FloatingIP) bool { return cluster.HasAddress(service, ip) || owner.Owns(ip.Description) })
 }
@@ -156,7 +156,7 @@ func objectItem(kind Kind, object client.Object) Item {
 func (v view) asksToKeep(mark ownership.Mark) bool {
 	for i := range v.Services {
 		if v.Services[i].UID == mark.UID {
-			wanted, _ := spec.Parse(&v.Services[i]) // A mistake in another setting does not undo this one.
+			wanted, _ := servicespec.Parse(&v.Services[i]) // A mistake in another setting does not undo this one.
 			return wanted.Keep
 		}
 	}

@@ -1,0 +1,152 @@
+package firewallrules
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
+)
+
+// Warning is something that an administrator should change in the firewall.
+type Warning struct {
+	Reason, Message string
+}
+
+// The reasons of warnings.
+const (
+	ReasonClosed        = "FirewallClosed"
+	ReasonWiderThanSpec = "FirewallWiderThanSourceRanges"
+	ReasonExposed       = "HolderExposed"
+)
+
+// Advise judges the rules that a Service's traffic meets at a holder. Reserved are the ports that nodes serve themselves.
+func Advise(rules []oxide.FirewallRule, opening Opening, holder Host, reserved servicespec.PortRanges) []Warning {
+	rules = slices.DeleteFunc(slices.Clone(rules), func(rule oxide.FirewallRule) bool { return !appliesTo(rule, holder) })
+	var warnings []Warning
+	closed := slices.DeleteFunc(slices.Clone(opening.Ports), func(port servicespec.Port) bool {
+		return len(admitting(rules, servicespec.PortRanges{rangeOf(port)}, opening.isFromClients)) > 0
+	})
+	if len(closed) > 0 {
+		warnings = append(warnings, closedWarning(opening, holder, closed))
+	}
+	if names := admitting(rules, rangesOf(opening.Ports), isFromAnywhere); len(names) > 0 && opening.isRestricted() {
+		warnings = append(warnings, Warning{ReasonWiderThanSpec, fmt.Sprintf(
+			"Firewall rule %s of VPC %s lets anyone reach the Service's ports, so the rack does not enforce loadBalancerSourceRanges",
+			strings.Join(names, ", "), holder.VPC)})
+	}
+	if names := admitting(rules, reserved, isFromAnywhere); len(names) > 0 {
+		warnings = append(warnings, Warning{ReasonExposed, fmt.Sprintf(
+			"Firewall rule %s of VPC %s lets anyone who can reach the floating IP reach its holder's own ports, such as SSH: limit the rule's hosts, or remove it",
+			strings.Join(names, ", "), holder.VPC)})
+	}
+	return warnings
+}
+
+// closedWarning suggests rules that target the whole VPC, because nobody will point them at the next holder.
+func closedWarning(opening Opening, holder Host, closed []servicespec.Port) Warning {
+	if opening.Mode != servicespec.FirewallNone {
+		return Warning{ReasonClosed, fmt.Sprintf("A firewall rule of VPC %s denies ports %v", holder.VPC, closed)}
+	}
+	var texts []string
+	for _, rule := range opening.allow("in", closed, opening.sources(), []oxide.FirewallEndpoint{{Type: oxide.EndpointVPC, Value: holder.VPC}}) {
+		rule.Description = "Traffic to Service " + opening.Owner.Name
+		// A rule is plain strings and numbers, which always marshal.
+		text, _ := json.Marshal(rule)
+		texts = append(texts, string(text))
+	}
+	return Warning{ReasonClosed, fmt.Sprintf(
+		"No firewall rule of VPC %s lets traffic in to ports %v. Use --firewall-mode=Frontend, or add to the VPC's rules: %s",
+		holder.VPC, closed, strings.Join(texts, ","))}
+}
+
+// admitting names the rules that allow traffic from some source to any of the ports, and that no denial overrides.
+func admitting(rules []oxide.FirewallRule, ports servicespec.PortRanges, from func(oxide.FirewallRule) bool) []string {
+	var names []string
+	for _, rule := range rules {
+		if rule.Action != oxide.Allow || !from(rule) {
+			continue
+		}
+		if slices.ContainsFunc(ports, func(r servicespec.PortRange) bool { return matches(rule, r) && !isDenied(rules, r, rule.Priority) }) {
+			names = append(names, rule.Name)
+		}
+	}
+	return names
+}
+
+func isDenied(rules []oxide.FirewallRule, ports servicespec.PortRange, allowedAt int) bool {
+	first, last := ports, ports
+	first.Last, last.First = ports.First, ports.Last
+	return slices.ContainsFunc(rules, func(rule oxide.FirewallRule) bool {
+		return rule.Action == oxide.Deny && rule.Priority < allowedAt && isFromAnywhere(rule) && matches(rule, first) && matches(rule, last)
+	})
+}
+
+func matches(rule oxide.FirewallRule, ports servicespec.PortRange) bool {
+	hasProtocol := slices.ContainsFunc(rule.Filters.Protocols, func(p oxide.FirewallProtocol) bool {
+		return corev1.Protocol(strings.ToUpper(p.Type)) == ports.Protocol
+	})
+	hasPort := slices.ContainsFunc(rule.Filters.Ports, func(text string) bool {
+		r, err := servicespec.ParsePortRange(text + "/" + string(ports.Protocol))
+		return err == nil && r.Overlaps(ports)
+	})
+	return (hasProtocol || rule.Filters.Protocols == nil) && (hasPort || rule.Filters.Ports == nil)
+}
+
+func appliesTo(rule oxide.FirewallRule, host Host) bool {
+	if rule.Status != oxide.RuleEnabled || rule.Direction != oxide.Inbound {
+		return false
+	}
+	names := map[oxide.EndpointType]string{oxide.EndpointVPC: host.VPC, oxide.EndpointSubnet: host.Subnet, oxide.EndpointInstance: host.Instance}
+	return slices.ContainsFunc(rule.Targets, func(target oxide.FirewallEndpoint) bool {
+		if prefix, isAddress := prefixOf(target); isAddress {
+			return slices.ContainsFunc(host.IPs, prefix.Contains)
+		}
+		return names[target.Type] == target.Value
+	})
+}
+
+func isFromAnywhere(rule oxide.FirewallRule) bool {
+	return rule.Filters.Hosts == nil || slices.ContainsFunc(rule.Filters.Hosts, func(host oxide.FirewallEndpoint) bool {
+		prefix, isAddress := prefixOf(host)
+		return isAddress && prefix.Bits() == 0
+	})
+}
+
+// isFromClients reports whether a rule matches any client outside the VPC that the Service wants.
+func (o Opening) isFromClients(rule oxide.FirewallRule) bool {
+	return rule.Filters.Hosts == nil || slices.ContainsFunc(rule.Filters.Hosts, func(host oxide.FirewallEndpoint) bool {
+		prefix, isAddress := prefixOf(host)
+		return isAddress && (len(o.Sources) == 0 || slices.ContainsFunc(o.Sources, prefix.Overlaps))
+	})
+}
+
+func (o Opening) isRestricted() bool {
+	return len(o.Sources) > 0 && !slices.ContainsFunc(o.Sources, func(p netip.Prefix) bool { return p.Bits() == 0 })
+}
+
+func prefixOf(endpoint oxide.FirewallEndpoint) (netip.Prefix, bool) {
+	if endpoint.Type == oxide.EndpointIP {
+		ip, err := netip.ParseAddr(endpoint.Value)
+		return netip.PrefixFrom(ip, ip.BitLen()), err == nil
+	}
+	prefix, err := netip.ParsePrefix(endpoint.Value)
+	return prefix, err == nil
+}
+
+func rangeOf(port servicespec.Port) servicespec.PortRange {
+	return servicespec.PortRange{First: port.Number, Last: port.Number, Protocol: port.Protocol}
+}
+
+func rangesOf(ports []servicespec.Port) servicespec.PortRanges {
+	var ranges servicespec.PortRanges
+	for _, port := range ports {
+		ranges = append(ranges, rangeOf(port))
+	}
+	return ranges
+}

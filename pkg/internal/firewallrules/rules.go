@@ -1,0 +1,182 @@
+// Package firewallrules opens a VPC's firewall for Services, and says what is wrong with one that it may not write.
+package firewallrules
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
+)
+
+// priority is that of the rack's default rules, so that any rule that an administrator adds to deny traffic wins.
+const priority = 65534
+
+// Opening is what one Service needs of the firewall.
+type Opening struct {
+	Owner            ownership.Mark
+	Mode             servicespec.FirewallMode
+	Ports, NodePorts []servicespec.Port
+	// Sources is empty for anywhere.
+	Sources []netip.Prefix
+	// Holders are the holder and, during a move, the next one.
+	Holders []Host
+	// Frozen keeps the Service's rules as they are, apart from following the holder.
+	Frozen bool
+}
+
+// Host is an instance as rules see it. Instances, VPCs and subnets go by name.
+type Host struct {
+	Instance, VPC, Subnet string
+	// IPs are the primary NIC's.
+	IPs []netip.Addr
+}
+
+// Merge returns a VPC's rules with those of the openings' owners brought up to date, and whether that changed any.
+// Every other rule is kept as it is.
+func Merge(current []oxide.FirewallRule, vpc string, openings ...Opening) ([]oxide.FirewallRule, bool) {
+	merged, changed := current, false
+	for _, opening := range openings {
+		var own, others []oxide.FirewallRule
+		for _, rule := range merged {
+			if opening.Owner.Owns(rule.Description) {
+				own = append(own, rule)
+			} else {
+				others = append(others, rule)
+			}
+		}
+		wanted := opening.rules(vpc, own)
+		avoidNames(wanted, others, opening.Owner)
+		if !sameRules(own, wanted) {
+			merged, changed = append(others, wanted...), true
+		}
+	}
+	return merged, changed
+}
+
+func (o Opening) rules(vpc string, own []oxide.FirewallRule) []oxide.FirewallRule {
+	var holders []oxide.FirewallEndpoint
+	for _, host := range o.Holders {
+		if host.VPC == vpc {
+			holders = append(holders, oxide.FirewallEndpoint{Type: oxide.EndpointInstance, Value: host.Instance})
+		}
+	}
+	slices.SortFunc(holders, compareEndpoints)
+	holders = slices.Compact(holders)
+	switch {
+	case o.Frozen:
+		return retarget(own, holders)
+	case o.Mode == servicespec.FirewallNone || len(holders) == 0:
+		return nil
+	}
+	rules := o.allow("lb", o.Ports, o.sources(), holders)
+	if o.Mode == servicespec.FirewallAll {
+		wholeVPC := []oxide.FirewallEndpoint{{Type: oxide.EndpointVPC, Value: vpc}}
+		rules = append(rules, o.allow("np", o.NodePorts, wholeVPC, wholeVPC)...)
+	}
+	return rules
+}
+
+// sources are not filtered by family: ranges of one family alone must close the other, and no ranges open both.
+func (o Opening) sources() []oxide.FirewallEndpoint {
+	var sources []oxide.FirewallEndpoint
+	for _, prefix := range o.Sources {
+		sources = append(sources, oxide.FirewallEndpoint{Type: oxide.EndpointIPNet, Value: prefix.String()})
+	}
+	slices.SortFunc(sources, compareEndpoints)
+	return slices.Compact(sources)
+}
+
+// allow makes a rule for each protocol, as a rule matches every pair of its ports and protocols,
+// and more where a list is longer than the API allows.
+func (o Opening) allow(role string, ports []servicespec.Port, sources, targets []oxide.FirewallEndpoint) []oxide.FirewallRule {
+	sourceLists := slices.Collect(slices.Chunk(sources, oxide.MaxFirewallRuleItems))
+	if len(sourceLists) == 0 {
+		sourceLists = [][]oxide.FirewallEndpoint{nil}
+	}
+	var rules []oxide.FirewallRule
+	for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
+		for numbers := range slices.Chunk(numbersOf(ports, protocol), oxide.MaxFirewallRuleItems) {
+			for _, hosts := range sourceLists {
+				rules = append(rules, oxide.FirewallRule{
+					Name:        o.Owner.UniqueName(fmt.Sprintf("k8s-%s%d-%s", role, len(rules), o.Owner.Name)),
+					Description: o.Owner.String(),
+					Status:      oxide.RuleEnabled,
+					Direction:   oxide.Inbound,
+					Action:      oxide.Allow,
+					Priority:    priority,
+					Targets:     targets,
+					Filters: oxide.FirewallFilters{
+						Hosts:     hosts,
+						Ports:     numbers,
+						Protocols: []oxide.FirewallProtocol{{Type: strings.ToLower(string(protocol))}},
+					},
+				})
+			}
+		}
+	}
+	return rules
+}
+
+func numbersOf(ports []servicespec.Port, protocol corev1.Protocol) []string {
+	var numbers []string
+	for _, port := range slices.SortedFunc(slices.Values(ports), servicespec.Port.Compare) {
+		if port.Protocol == protocol {
+			numbers = append(numbers, strconv.Itoa(int(port.Number)))
+		}
+	}
+	return slices.Compact(numbers)
+}
+
+// retarget points the rules that name instances at the holders. Without a holder they stay, to be pointed later.
+func retarget(rules []oxide.FirewallRule, holders []oxide.FirewallEndpoint) []oxide.FirewallRule {
+	rules = slices.Clone(rules)
+	for i, rule := range rules {
+		if len(holders) > 0 && len(rule.Targets) > 0 && rule.Targets[0].Type == oxide.EndpointInstance {
+			rules[i].Targets = holders
+		}
+	}
+	return rules
+}
+
+// avoidNames renames our rules where someone else's has the name, as the rack would refuse the whole set.
+func avoidNames(wanted, others []oxide.FirewallRule, owner ownership.Mark) {
+	for i := range wanted {
+		name := wanted[i].Name
+		isTaken := func(other oxide.FirewallRule) bool { return other.Name == wanted[i].Name }
+		for attempt := 1; slices.ContainsFunc(others, isTaken); attempt++ {
+			wanted[i].Name = owner.UniqueName(fmt.Sprintf("k8s%d-%s", attempt, name))
+		}
+	}
+}
+
+func sameRules(a, b []oxide.FirewallRule) bool {
+	return reflect.DeepEqual(canonical(a), canonical(b))
+}
+
+// canonical undoes what the rack may do to a rule of ours: reorder its lists, and give a protocol a null value.
+func canonical(rules []oxide.FirewallRule) []oxide.FirewallRule {
+	sorted := slices.SortedFunc(slices.Values(rules), func(a, b oxide.FirewallRule) int { return cmp.Compare(a.Name, b.Name) })
+	for i, rule := range sorted {
+		sorted[i].Targets = slices.SortedFunc(slices.Values(rule.Targets), compareEndpoints)
+		sorted[i].Filters.Hosts = slices.SortedFunc(slices.Values(rule.Filters.Hosts), compareEndpoints)
+		sorted[i].Filters.Protocols = nil
+		for _, protocol := range rule.Filters.Protocols {
+			sorted[i].Filters.Protocols = append(sorted[i].Filters.Protocols, oxide.FirewallProtocol{Type: protocol.Type})
+		}
+		sorted[i].Filters.Ports = slices.Sorted(slices.Values(rule.Filters.Ports))
+	}
+	return sorted
+}
+
+func compareEndpoints(a, b oxide.FirewallEndpoint) int {
+	return cmp.Or(cmp.Compare(a.Type, b.Type), cmp.Compare(a.Value, b.Value))
+}

@@ -1,0 +1,144 @@
+// Package servicespec reads what a Service asks of its load balancer.
+package servicespec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// Spec is a Service's wishes.
+type Spec struct {
+	Ports, NodePorts []Port
+	// Requests has one entry for each address.
+	Requests []Request
+	Keep     bool
+	// Local means that only nodes with a ready endpoint serve.
+	Local bool
+	// NodeSelector is nil when any node will do.
+	NodeSelector labels.Selector
+	// FailoverAfter is zero for the default.
+	FailoverAfter time.Duration
+	// Firewall is the most that the Service allows.
+	Firewall FirewallMode
+	// SourceRanges is empty for anywhere.
+	SourceRanges []netip.Prefix
+}
+
+// Parse reads a Service, and reports every mistake together. Even then the Spec holds all that could be read,
+// which is enough to keep the addresses that the Service has on a healthy node.
+func Parse(service *corev1.Service) (Spec, error) {
+	p := parser{service: service}
+	s := Spec{Local: service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal, Firewall: FirewallAll}
+	s.Ports, s.NodePorts = p.ports()
+	s.Requests = p.requests()
+	s.SourceRanges = p.sourceRanges()
+	p.read(KeepFloatingIP, func(text string) (err error) {
+		s.Keep, err = parseBool(text)
+		return err
+	})
+	p.read(NodeSelector, func(text string) (err error) {
+		s.NodeSelector, err = labels.Parse(text)
+		return err
+	})
+	p.read(FailoverAfter, func(text string) (err error) {
+		s.FailoverAfter, err = parsePositiveDuration(text)
+		return err
+	})
+	p.read(Firewall, s.Firewall.Set)
+	p.refuseUnknownAnnotations()
+	if len(p.mistakes) > 0 {
+		return s, errors.New(strings.Join(p.mistakes, "; "))
+	}
+	return s, nil
+}
+
+type parser struct {
+	service  *corev1.Service
+	mistakes []string
+}
+
+func (p *parser) failf(format string, args ...any) {
+	p.mistakes = append(p.mistakes, fmt.Sprintf(format, args...))
+}
+
+func (p *parser) value(key Annotation) string {
+	return strings.TrimSpace(p.service.Annotations[string(key)])
+}
+
+// read hands an annotation to parse, if it is set.
+func (p *parser) read(key Annotation, parse func(text string) error) {
+	if text := p.value(key); text != "" {
+		if err := parse(text); err != nil {
+			p.failf("annotation %s: %v", key, err)
+		}
+	}
+}
+
+func (p *parser) refuseUnknownAnnotations() {
+	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
+		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(annotations, Annotation(key)) {
+			p.failf("annotation %s is not known", key)
+		}
+	}
+}
+
+func (p *parser) ports() (ports, nodePorts []Port) {
+	for _, declared := range p.service.Spec.Ports {
+		port := NewPort(declared.Port, declared.Protocol)
+		if !isCarried(port.Protocol) {
+			p.failf("port %s: a floating IP carries only TCP and UDP", port)
+			continue
+		}
+		ports = append(ports, port)
+		if declared.NodePort != 0 {
+			nodePorts = append(nodePorts, NewPort(declared.NodePort, port.Protocol))
+		}
+	}
+	if number := p.service.Spec.HealthCheckNodePort; number != 0 {
+		nodePorts = append(nodePorts, NewPort(number, corev1.ProtocolTCP))
+	}
+	return ports, nodePorts
+}
+
+// sourceRanges prefers the field to the older annotation, as Kubernetes does.
+func (p *parser) sourceRanges() []netip.Prefix {
+	texts, origin := p.service.Spec.LoadBalancerSourceRanges, "spec.loadBalancerSourceRanges"
+	if text := p.value(corev1.AnnotationLoadBalancerSourceRangesKey); len(texts) == 0 && text != "" {
+		texts, origin = strings.Split(text, ","), "annotation "+corev1.AnnotationLoadBalancerSourceRangesKey
+	}
+	var ranges []netip.Prefix
+	for _, text := range texts {
+		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			p.failf("%s: %q is not a CIDR range", origin, text)
+			continue
+		}
+		ranges = append(ranges, prefix.Masked())
+	}
+	return ranges
+}
+
+func parseBool(text string) (bool, error) {
+	value, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%q is not true or false", text)
+	}
+	return value, nil
+}
+
+func parsePositiveDuration(text string) (time.Duration, error) {
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration <= 0 {
+		return 0, fmt.Errorf("%q is not a positive duration, such as 30s", text)
+	}
+	return duration, nil
+}
