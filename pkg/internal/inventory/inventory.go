@@ -1,5 +1,10 @@
-// Package inventory is a process's one snapshot of the project. Reads share it, and writes go through it
-// so that the process sees them at once. Objects are given to the write methods by ID.
+// Package inventory is a process's one snapshot of the project.
+//
+// The rack's API has no watch and no filters, and other tenants share it. If each controller listed for itself, the
+// load would grow with every node. So all reads share one Cache for each type of object, and all writes go through
+// the Inventory, which puts their outcome into that cache: the process sees its own writes without listing again.
+//
+// Objects are given to the write methods by ID.
 package inventory
 
 import (
@@ -15,10 +20,10 @@ type Inventory struct {
 	// Client is for what the snapshot does not hold.
 	Client *oxide.Client
 
-	Instances   *Table[oxide.Instance]
-	Disks       *Table[oxide.Disk]
-	FloatingIPs *Table[oxide.FloatingIP]
-	Groups      *Table[oxide.AntiAffinityGroup]
+	Instances   *Cache[oxide.Instance]
+	Disks       *Cache[oxide.Disk]
+	FloatingIPs *Cache[oxide.FloatingIP]
+	Groups      *Cache[oxide.AntiAffinityGroup]
 
 	network *network
 }
@@ -27,10 +32,10 @@ type Inventory struct {
 func New(client *oxide.Client, clk clock.PassiveClock) *Inventory {
 	return &Inventory{
 		Client:      client,
-		Instances:   newTable(clk, client.InstanceList, client.InstanceView, inProject(client, func(i oxide.Instance) string { return i.ProjectID })),
-		Disks:       newTable(clk, client.DiskList, client.DiskView, inProject(client, func(d oxide.Disk) string { return d.ProjectID })),
-		FloatingIPs: newTable(clk, client.FloatingIPList, client.FloatingIPView, inProject(client, func(f oxide.FloatingIP) string { return f.ProjectID })),
-		Groups:      newTable(clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, inProject(client, func(g oxide.AntiAffinityGroup) string { return g.ProjectID })),
+		Instances:   newCache(clk, client.InstanceList, client.InstanceView, inProject(client, func(i oxide.Instance) string { return i.ProjectID })),
+		Disks:       newCache(clk, client.DiskList, client.DiskView, inProject(client, func(d oxide.Disk) string { return d.ProjectID })),
+		FloatingIPs: newCache(clk, client.FloatingIPList, client.FloatingIPView, inProject(client, func(f oxide.FloatingIP) string { return f.ProjectID })),
+		Groups:      newCache(clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, inProject(client, func(g oxide.AntiAffinityGroup) string { return g.ProjectID })),
 		network:     newNetwork(),
 	}
 }

@@ -5,91 +5,91 @@ import (
 )
 
 // created records the outcome of a create. A lost reply or a taken name means an object that we have not seen.
-func (t *Table[T]) created(row T, err error) (T, error) {
+func (c *Cache[T]) created(row T, err error) (T, error) {
 	switch {
 	case err == nil:
-		t.put(row)
+		c.put(row)
 	case oxide.IsRetryLater(err), oxide.IsExists(err):
-		t.markIncomplete()
+		c.markIncomplete()
 	}
 	return row, err
 }
 
 // updated records the outcome of a write to an existing object.
-func (t *Table[T]) updated(id string, row T, err error) (T, error) {
+func (c *Cache[T]) updated(id string, row T, err error) (T, error) {
 	if err == nil {
-		t.put(row)
+		c.put(row)
 	} else {
-		t.failedOn(id, err)
+		c.failedOn(id, err)
 	}
 	return row, err
 }
 
 // deleted records the outcome of a delete. An object that was already gone is a success.
-func (t *Table[T]) deleted(id string, err error) error {
+func (c *Cache[T]) deleted(id string, err error) error {
 	if err = oxide.IgnoreGone(err); err == nil {
-		t.remove(id)
+		c.remove(id)
 	} else {
-		t.failedOn(id, err)
+		c.failedOn(id, err)
 	}
 	return err
 }
 
 // failedOn makes the next Get read the object: the write may have happened, or was refused for a state we missed.
-func (t *Table[T]) failedOn(id string, err error) {
+func (c *Cache[T]) failedOn(id string, err error) {
 	if oxide.IsGone(err) {
-		t.remove(id)
+		c.remove(id)
 		return
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.doubted[id] = t.next()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dirty[id] = c.next()
 }
 
-func (t *Table[T]) put(row T) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (c *Cache[T]) put(row T) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	id := row.Metadata().ID
-	t.rows[id], t.changed[id] = row, t.next()
-	delete(t.doubted, id)
+	c.rows[id], c.changed[id] = row, c.next()
+	delete(c.dirty, id)
 }
 
-func (t *Table[T]) remove(id string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.drop(id)
+func (c *Cache[T]) remove(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.drop(id)
 }
 
-func (t *Table[T]) drop(id string) {
-	delete(t.rows, id)
-	delete(t.doubted, id)
-	t.changed[id] = t.next()
+func (c *Cache[T]) drop(id string) {
+	delete(c.rows, id)
+	delete(c.dirty, id)
+	c.changed[id] = c.next()
 }
 
 // removeUnchanged drops an object that a read found gone. A name may have been taken again since the read began.
-func (t *Table[T]) removeUnchanged(nameOrID string, began uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (c *Cache[T]) removeUnchanged(nameOrID string, began uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if oxide.IsID(nameOrID) {
-		t.drop(nameOrID)
+		c.drop(nameOrID)
 		return
 	}
-	for id, row := range t.rows {
-		if row.Metadata().Name == nameOrID && t.changed[id] < began && t.listedSequence < began {
-			t.drop(id)
+	for id, row := range c.rows {
+		if row.Metadata().Name == nameOrID && c.changed[id] < began && c.listedSequence < began {
+			c.drop(id)
 		}
 	}
 }
 
-// edit applies a side effect of a write on another table. Change reports whether it altered the row.
-func (t *Table[T]) edit(change func(*T) bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, id := range editRows(t.rows, change) {
-		t.changed[id] = t.next()
+// edit applies a side effect of a write on another cache. Change reports whether it altered the row.
+func (c *Cache[T]) edit(change func(*T) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, id := range editRows(c.rows, change) {
+		c.changed[id] = c.next()
 	}
-	if len(t.listing) > 0 {
-		t.edits = append(t.edits, change)
+	if len(c.listing) > 0 {
+		c.edits = append(c.edits, change)
 	}
 }
 
@@ -105,8 +105,8 @@ func editRows[T object](rows map[string]T, change func(*T) bool) (altered []stri
 }
 
 // markIncomplete makes the next List ask the rack.
-func (t *Table[T]) markIncomplete() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.incompleteSequence = t.next()
+func (c *Cache[T]) markIncomplete() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.incompleteSequence = c.next()
 }
