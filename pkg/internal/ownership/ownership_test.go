@@ -118,14 +118,3 @@ func TestClusterID(t *testing.T) {
 		}
 	}
 }
-
-func TestBreakerNeedsBothCountAndShare(t *testing.T) {
-	for _, tc := range []struct {
-		orphans, ours int
-		want          bool
-	}{{3, 3, false}, {4, 4, true}, {4, 39, true}, {4, 40, false}, {101, 1000, true}} {
-		if got := ownership.TooManyOrphans(tc.orphans, tc.ours); got != tc.want {
-			t.Errorf("%d of %d: got %t", tc.orphans, tc.ours, got)
-		}
-	}
-}

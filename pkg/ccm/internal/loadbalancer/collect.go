@@ -17,6 +17,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/address"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/orphan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
@@ -59,7 +60,7 @@ func (c *collector) sweep(ctx context.Context, maxAge time.Duration) error {
 	}
 	orphans, orphanedAddresses := c.orphans(estates)
 	missing := len(slices.DeleteFunc(slices.Clone(orphans), func(e estate) bool { return e.restored }))
-	halted := ownership.TooManyOrphans(missing, len(estates))
+	halted := orphan.TooMany(missing, len(estates))
 	c.metrics.orphans.Set(float64(orphanedAddresses))
 	c.metrics.collectionHalted.Set(oneIf(halted))
 	if halted {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/orphan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -15,8 +16,8 @@ import (
 // stuckAfter is how long a passing state may last before it is reported. The rack gives a stop 10 minutes.
 const stuckAfter = 10 * time.Minute
 
-// orphan is what a NodeClaim that no longer exists has left on the rack.
-type orphan struct {
+// leak is what a NodeClaim that no longer exists has left on the rack.
+type leak struct {
 	owner ownership.Mark
 	// instance has no ID if only disks are left.
 	instance oxide.Instance
@@ -26,13 +27,13 @@ type orphan struct {
 }
 
 // undeletable reports whether the rack would refuse every step for now.
-func (o orphan) undeletable() bool { return o.instance.State == oxide.Creating }
+func (o leak) undeletable() bool { return o.instance.State == oxide.Creating }
 
 // stuck is one of our resources that has not left a passing state.
 type stuck struct{ kind, name, state string }
 
 type findings struct {
-	orphans []orphan
+	orphans []leak
 	stuck   []stuck
 	// instances counts ours, and runningOrphans those of them that run with no owner.
 	instances, runningOrphans int
@@ -41,7 +42,7 @@ type findings struct {
 }
 
 func (f findings) tooManyOrphans() bool {
-	return ownership.TooManyOrphans(f.runningOrphans, f.instances)
+	return orphan.TooMany(f.runningOrphans, f.instances)
 }
 
 func (f findings) halted() bool { return f.tooManyOrphans() || len(f.otherClusterIDs) > 0 }
@@ -51,7 +52,7 @@ func audit(w world, clusterID string, now time.Time) findings {
 	f := findings{otherClusterIDs: otherClusterIDs(w, clusterID)}
 	claims := liveOwners(w)
 	ready := findReady(w.nodes)
-	orphans := map[types.UID]orphan{}
+	orphans := map[types.UID]leak{}
 	for _, instance := range w.instances {
 		owner, ours := ownership.Ours(instance.Description, clusterID, ownership.NodeClaim)
 		if !ours {
@@ -64,7 +65,7 @@ func audit(w world, clusterID string, now time.Time) findings {
 		if claims.Has(owner.UID) || owner.Keep {
 			continue
 		}
-		orphans[owner.UID] = orphan{owner: owner, instance: instance, serving: ready.backedBy(instance)}
+		orphans[owner.UID] = leak{owner: owner, instance: instance, serving: ready.backedBy(instance)}
 		if !isPassing(instance.State) && !instance.State.IsDown() {
 			f.runningOrphans++
 		}

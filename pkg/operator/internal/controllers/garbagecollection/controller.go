@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/orphan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 )
 
@@ -51,10 +52,9 @@ type Config struct {
 type Controller struct {
 	Config
 	metrics *metrics
-	// The grace periods are kept in memory only: a restart makes them longer, which is the safe side.
-	// orphanedAt is by the missing NodeClaim's UID, and groupOrphanedAt by group ID.
-	orphanedAt      map[types.UID]time.Time
-	groupOrphanedAt map[string]time.Time
+	// leakTimer is by the missing NodeClaim's UID, and groupTimer by group ID.
+	leakTimer  orphan.Timer[types.UID]
+	groupTimer orphan.Timer[string]
 	// knownMember holds, by group ID, an instance that was last seen in that group.
 	knownMember map[string]string
 }
@@ -97,8 +97,8 @@ func (c *Controller) Collect(ctx context.Context) (busy bool, err error) {
 	found := audit(world, c.ClusterID, c.Clock.Now())
 	c.report(found)
 	if found.halted() {
-		// The grace period starts again once the alarm is over.
-		c.orphanedAt, c.groupOrphanedAt = nil, nil
+		c.leakTimer.Reset()
+		c.groupTimer.Reset()
 		return false, nil
 	}
 	machinesBusy, machinesErr := c.collectMachines(ctx, found.orphans)

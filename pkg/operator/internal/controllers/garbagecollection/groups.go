@@ -39,25 +39,22 @@ func (c *Controller) collectGroups(ctx context.Context, instances []oxide.Instan
 		owners.Insert(pools.Items[i].UID)
 	}
 	now := c.Clock.Now()
-	orphanedAt := map[string]time.Time{}
+	var orphans []string
 	var errs []error
 	for _, group := range groups {
 		owner, ours := ownership.Ours(group.Description, c.ClusterID, ownership.NodePool)
 		if !ours || owner.Keep || owners.Has(owner.UID) {
 			continue
 		}
-		since, known := c.groupOrphanedAt[group.ID]
-		if !known {
-			since = now
-		}
-		orphanedAt[group.ID] = since
-		busy = busy || (!c.ReportOnly && now.Sub(since) < groupHurry)
-		if now.Sub(since) >= groupGrace && !c.stillHoldsKnownMember(group, instances) {
+		orphans = append(orphans, group.ID)
+		age := c.groupTimer.Age(now, group.ID)
+		busy = busy || (!c.ReportOnly && age < groupHurry)
+		if age >= groupGrace && !c.stillHoldsKnownMember(group, instances) {
 			errs = append(errs, c.collectGroup(ctx, group, owner))
 		}
 	}
-	c.groupOrphanedAt = orphanedAt
-	c.metrics.orphans.WithLabelValues(kindGroup).Set(float64(len(orphanedAt)))
+	c.groupTimer.Observe(now, orphans)
+	c.metrics.orphans.WithLabelValues(kindGroup).Set(float64(len(orphans)))
 	return busy, errors.Join(errs...)
 }
 

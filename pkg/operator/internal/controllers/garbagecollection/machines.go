@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,7 +12,7 @@ import (
 )
 
 // collectMachines takes one step on each orphan whose grace period is over.
-func (c *Controller) collectMachines(ctx context.Context, orphans []orphan) (busy bool, err error) {
+func (c *Controller) collectMachines(ctx context.Context, orphans []leak) (busy bool, err error) {
 	due := c.pastGrace(orphans)
 	if len(due) == 0 {
 		return false, nil
@@ -35,30 +34,26 @@ func (c *Controller) collectMachines(ctx context.Context, orphans []orphan) (bus
 	return busy, errors.Join(errs...)
 }
 
-func (c *Controller) pastGrace(orphans []orphan) []orphan {
+func (c *Controller) pastGrace(orphans []leak) []leak {
 	now := c.Clock.Now()
-	orphanedAt := make(map[types.UID]time.Time, len(orphans))
-	var due []orphan
+	var timed []types.UID
+	var due []leak
 	for _, o := range orphans {
 		// A Ready Node stops the clock, so that a short outage of its kubelet does not cost the node.
 		if o.serving {
 			c.reportServing(o)
 			continue
 		}
-		since, known := c.orphanedAt[o.owner.UID]
-		if !known {
-			since = now
-		}
-		orphanedAt[o.owner.UID] = since
-		if now.Sub(since) >= c.GracePeriod && !o.undeletable() {
+		timed = append(timed, o.owner.UID)
+		if c.leakTimer.Age(now, o.owner.UID) >= c.GracePeriod && !o.undeletable() {
 			due = append(due, o)
 		}
 	}
-	c.orphanedAt = orphanedAt
+	c.leakTimer.Observe(now, timed)
 	return due
 }
 
-func (c *Controller) collectMachine(ctx context.Context, o orphan) (unfinished bool, err error) {
+func (c *Controller) collectMachine(ctx context.Context, o leak) (unfinished bool, err error) {
 	if gone, err := c.isGone(ctx, &karpv1.NodeClaim{}, o.owner.Name, o.owner.UID); err != nil || !gone {
 		return false, err
 	}
@@ -85,7 +80,7 @@ func (c *Controller) isGone(ctx context.Context, owner client.Object, name strin
 	return owner.GetUID() != uid, nil
 }
 
-func (o orphan) String() string {
+func (o leak) String() string {
 	if o.instance.ID == "" {
 		return fmt.Sprintf("%d disk(s) of NodeClaim %s", o.disks, o.owner.Name)
 	}

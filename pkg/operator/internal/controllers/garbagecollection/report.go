@@ -45,7 +45,7 @@ func (c *Controller) report(f findings) {
 	}
 }
 
-func (c *Controller) reportServing(o orphan) {
+func (c *Controller) reportServing(o leak) {
 	c.publish(corev1.EventTypeWarning, "OrphanBacksNode", fmt.Sprintf(
 		"Instance %s has no NodeClaim but backs a Ready Node, so it is kept. To remove it, drain the Node and stop the instance.", o.instance.Name))
 }
@@ -54,7 +54,7 @@ func (c *Controller) reportLeft(what string) {
 	c.publish(corev1.EventTypeWarning, "OrphanFound", "Not collected, because of --gc-report-only: "+what+".")
 }
 
-func (c *Controller) reportCollectedMachine(o orphan) {
+func (c *Controller) reportCollectedMachine(o leak) {
 	if o.instance.ID != "" {
 		c.metrics.collected.WithLabelValues(kindInstance).Inc()
 	}
