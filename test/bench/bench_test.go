@@ -7,6 +7,7 @@ package bench
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,12 +52,12 @@ func TestPerformance(t *testing.T) {
 	b := &bench{settings: readSettings(t)}
 	parts := map[string]func(*testing.T){
 		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch,
-		"packing": b.packing, "go": b.goBenchmarks,
+		"packing": b.packing, "go": b.goBenchmarks, "cycle": b.cycleAlone,
 	}
 	names := []string{"versus", "scale", "requests", "launch", "packing", "go"}
 	for _, name := range b.only {
-		if !slices.Contains(names, name) {
-			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, names)
+		if parts[name] == nil {
+			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, slices.Sorted(maps.Keys(parts)))
 		}
 	}
 	if len(b.only) > 0 {

@@ -19,6 +19,9 @@ func (b *bench) versusKWOK(t *testing.T) {
 	b.atMost("The same and back to 0", (ours.up+ours.down).Seconds()/(theirs.up+theirs.down).Seconds(), 1.2, "times")
 }
 
+// cycleAlone is our half of versusKWOK, for comparing two builds. It runs only when asked for.
+func (b *bench) cycleAlone(t *testing.T) { b.cycle(t, oxideProvider, b.versus, nil) }
+
 func (b *bench) scale(t *testing.T) {
 	base := b.cycle(t, oxideProvider, b.base, nil)
 	large := b.cycle(t, oxideProvider, b.large, func(r *rig) {
