@@ -12,10 +12,10 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
-	karpenter "sigs.k8s.io/karpenter/pkg/operator"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -35,7 +35,10 @@ func run(s *settings, version string) error {
 	}
 
 	options.Injectables = append(options.Injectables, knownFlags{})
-	ctx, op := karpenter.NewOperator()
+	ctx, op, err := corepatch.NewOperator(s.bindAddress)
+	if err != nil {
+		return err
+	}
 	// Ending the context releases the leader's lease, so that the standby takes over at once.
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()

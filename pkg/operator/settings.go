@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"slices"
 
@@ -28,18 +29,21 @@ const typesPerClaim = 60
 
 // settings are the flags that the provider adds to Karpenter's.
 type settings struct {
-	version    bool
-	rack       oxide.Config
-	provider   cloudprovider.Settings
-	catalogue  instancetype.Settings
-	nodeClass  nodeclass.Settings
-	join       join.Settings
-	health     health.Settings
-	collection garbagecollection.Settings
+	version     bool
+	bindAddress string
+	rack        oxide.Config
+	provider    cloudprovider.Settings
+	catalogue   instancetype.Settings
+	nodeClass   nodeclass.Settings
+	join        join.Settings
+	health      health.Settings
+	collection  garbagecollection.Settings
 }
 
 func (s *settings) addFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&s.version, "version", false, "Print the version and exit.")
+	fs.StringVar(&s.bindAddress, "bind-address", os.Getenv("BIND_ADDRESS"),
+		"The IP address on which metrics and health probes are served. The default is BIND_ADDRESS, or else every interface.")
 	config.RegisterFlags(fs)
 	s.rack.AddFlags(fs)
 	s.provider.AddFlags(fs)
@@ -72,7 +76,14 @@ func parse(args []string) (*settings, error) {
 	if s.version {
 		return s, nil
 	}
-	return s, errors.Join(rackErr, core.Parse(fs), s.provider.Validate())
+	return s, errors.Join(rackErr, core.Parse(fs), s.provider.Validate(), s.validateBindAddress())
+}
+
+func (s *settings) validateBindAddress() error {
+	if s.bindAddress != "" && net.ParseIP(s.bindAddress) == nil {
+		return fmt.Errorf("--bind-address or BIND_ADDRESS is %q, and must be an IP address without a port", s.bindAddress)
+	}
+	return nil
 }
 
 // setKarpenterDefaults turns on the gates that a full rack needs to roll and repair. --feature-gates still wins.

@@ -16,11 +16,21 @@ func TestAMistakeOnTheCommandLineIsNamed(t *testing.T) {
 		"--launch-timeout=5m":         "--launch-timeout",
 		"--log-level=loud":            "LOG_LEVEL",
 		"--feature-gates=NodeRepair":  "feature gates",
+		"--bind-address=127.0.0.1:80": "--bind-address",
 		"--no-such-flag":              "no-such-flag",
 		"stray":                       "stray",
 	} {
 		if _, err := parse([]string{arg}); err == nil || !strings.Contains(err.Error(), named) {
 			t.Errorf("%s gives %v, want an error that names %s", arg, err, named)
+		}
+	}
+}
+
+func TestTheBindAddressFlagWinsOverItsVariable(t *testing.T) {
+	t.Setenv("BIND_ADDRESS", "127.0.0.1")
+	for arg, want := range map[string]string{"--version": "127.0.0.1", "--bind-address=::1": "::1", "--bind-address=": ""} {
+		if s, _ := parse([]string{arg}); s.bindAddress != want {
+			t.Errorf("%s gives %q, want %q", arg, s.bindAddress, want)
 		}
 	}
 }

@@ -30,7 +30,6 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/roll"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/lean"
 )
 
 // wire adds Karpenter's controllers and ours to the manager.
@@ -41,9 +40,6 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	}
 	log.FromContext(ctx).Info("using the rack", "host", rack.Host(), "project", rack.Project(), "cluster-id", clusterID)
 
-	if op.Manager, err = lean.Manager(ctx, op.Manager); err != nil {
-		return err
-	}
 	kube, live, recorder, clk := op.GetClient(), op.GetAPIReader(), op.EventRecorder, op.Clock
 	inv := inventory.New(rack, clk)
 	namespace := cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)

@@ -1,0 +1,50 @@
+package corepatch
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"k8s.io/client-go/rest"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+// managerOptions runs Karpenter's own start-up as far as the manager, and returns what that would be built with.
+func managerOptions(t *testing.T, bindAddress string) (got manager.Options) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
+		"{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}", server.URL), 0o600))
+	t.Setenv("KUBECONFIG", kubeconfig)
+
+	args, newManager := os.Args, controllerruntime.NewManager
+	defer func() {
+		os.Args, controllerruntime.NewManager = args, newManager
+		if failure := recover(); got.BaseContext == nil {
+			t.Fatalf("Karpenter no longer builds its manager through controllerruntime.NewManager: %v", failure)
+		}
+	}()
+	os.Args = []string{"provider", "--metrics-port=1", "--health-probe-port=2"}
+	controllerruntime.NewManager = func(_ *rest.Config, opts manager.Options) (manager.Manager, error) {
+		got = opts
+		return nil, errors.New("far enough") // Karpenter panics.
+	}
+	_, _, _ = NewOperator(bindAddress)
+	return got
+}
+
+func TestKarpentersServersListenOnTheBindAddress(t *testing.T) {
+	for bindAddress, host := range map[string]string{"": "", "127.0.0.1": "127.0.0.1", "::1": "[::1]"} {
+		opts := managerOptions(t, bindAddress)
+		if opts.Metrics.BindAddress != host+":1" || opts.HealthProbeBindAddress != host+":2" || opts.PprofBindAddress != "" {
+			t.Errorf("%q gives metrics on %q, probes on %q and profiles on %q",
+				bindAddress, opts.Metrics.BindAddress, opts.HealthProbeBindAddress, opts.PprofBindAddress)
+		}
+	}
+}
