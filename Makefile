@@ -23,7 +23,6 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: $(addprefix bin/,$(COMMANDS)) bin/oxide-sim bin/kubectl ## Build everything into bin/
-	hack/chart-crds.sh
 
 $(addprefix bin/,$(COMMANDS)): bin/%: FORCE
 	go build -ldflags '-s -w' -o $@ ./cmd/$*

@@ -59,7 +59,6 @@ package_charts() {
 	# A chart's version must be a semantic version, which a commit's hash is not.
 	local chart_version=${version#v}
 	[[ $chart_version =~ ^[0-9]+\.[0-9]+\.[0-9]+(-|$) ]] || chart_version=0.0.0-g${version//[_.]/-}
-	hack/chart-crds.sh
 	helm package charts/*/ --destination dist --version "$chart_version" --app-version "$version"
 }
 

@@ -15,6 +15,12 @@ oxide:
 
 # Replaces the chart's name in the names of objects and in the selector.
 name: ""
+# For an umbrella chart's `condition`. This chart does not read it.
+enabled: true
+# Labels for every object, and for the pods.
+additionalLabels: {}
+# Annotations for every object.
+additionalAnnotations: {}
 
 deployment:
   # One replica leads and the others stand by.
@@ -30,10 +36,10 @@ deployment:
   imagePullPolicy: IfNotPresent
 
 crds:
-  # Install and upgrade the CRDs, ours and Karpenter's, with the release. They stay when it is uninstalled.
+  # Apply the CRDs, ours and Karpenter's, from a hook before each install and upgrade. They stay when the release is uninstalled.
   install: true
 
-# Karpenter's feature gates. These three let a full rack roll and repair.
+# Karpenter's feature gates. These three let a full rack roll and repair. An unknown one fails the render.
 featureGates: {NodeRepair: true, TerminateFirstDrift: true, TerminateFirstRepair: true}
 # The catalogue of instance types, as JSON text. Empty means the built-in one.
 instanceTypes: ""
@@ -44,8 +50,18 @@ ports:
   # Serves the probes.
   health: 8081
 
+apiServer:
+  # Where pods on the host's network reach the API server. Empty means its cluster IP, which needs kube-proxy or its replacement.
+  host: ""
+  # The port that goes with `host`.
+  port: 6443
+
+# Run on the host's network. Each replica then needs a node of its own, and Pod Security must be `privileged`.
+hostNetwork: false
 # The default uses the node's resolver, as cluster DNS may be waiting for a node from Karpenter.
 dnsPolicy: Default
+# DNS settings, as in a pod.
+dnsConfig: {}
 # Requests and limits. Go's collector is told the memory limit.
 resources: {requests: {cpu: 250m, memory: 512Mi}, limits: {memory: 1Gi}}
 # Priority class of the pods.
@@ -55,11 +71,11 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node-role.kubernetes.io/etcd, operator: Exists, effect: NoExecute}
-# Flags without their dashes, such as `oxide-qps: 20`.
+# Flags without their dashes, such as `oxide-qps: 20`. An unknown one fails the render.
 flags: {}
 # More environment variables, as in a container, such as HTTPS_PROXY.
 env: []
-# Names of Secrets for pulling the image.
+# Secrets for pulling the image, each a name or `{name: …}`.
 imagePullSecrets: []
 # Annotations for the pods.
 podAnnotations: {}
@@ -67,6 +83,16 @@ podAnnotations: {}
 podLabels: {}
 # Labels that a node must have to run the pods.
 nodeSelector: {}
+# Affinity of the pods. Karpenter's own nodes are always ruled out. `podAntiAffinity` replaces the preference for separate nodes.
+affinity: {}
+# Spread constraints, as in a pod. Here and in `podAntiAffinity`, a missing `labelSelector` means the replicas.
+topologySpreadConstraints: []
+# Security context of the pods. Set a field to null to drop it.
+podSecurityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+# More volumes, as in a pod.
+extraVolumes: []
+# Where to mount them, as in a container.
+extraVolumeMounts: []
 
 podDisruptionBudget:
   # Let a drain take only one replica at a time.

@@ -15,6 +15,12 @@ oxide:
 
 # Replaces the chart's name in the names of objects and in the selector.
 name: ""
+# For an umbrella chart's `condition`. This chart does not read it.
+enabled: true
+# Labels for every object, and for the pods.
+additionalLabels: {}
+# Annotations for every object.
+additionalAnnotations: {}
 
 deployment:
   # One replica leads and the others stand by.
@@ -39,22 +45,36 @@ placeholders:
 # Host port for probes and metrics, over HTTPS. It is not the usual 10258, so that a pod can start beside Oxide's own.
 port: 10268
 
+apiServer:
+  # Where pods on the host's network reach the API server. Empty means its cluster IP, which needs kube-proxy or its replacement.
+  host: ""
+  # The port that goes with `host`.
+  port: 6443
+
+# The pod network may be waiting for Nodes that these pods have yet to initialise. Pod Security must be `privileged` for this.
+hostNetwork: true
+# The default uses the node's resolver, as cluster DNS waits for an initialised Node.
+dnsPolicy: Default
+# DNS settings, as in a pod.
+dnsConfig: {}
 # Requests and limits.
 resources: {requests: {cpu: 100m, memory: 128Mi}}
 # Priority class of the pods.
 priorityClassName: system-cluster-critical
-# Taints to tolerate. The pods must run before any Node is initialised or ready.
+# Taints to tolerate. The pods must run before any Node is initialised or ready, and before the CNI.
 tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node-role.kubernetes.io/etcd, operator: Exists, effect: NoExecute}
-# Flags without their dashes, such as `oxide-qps: 20`.
+# Flags without their dashes, such as `oxide-qps: 20`. An unknown one fails the render.
 flags: {}
 # More environment variables, as in a container, such as HTTPS_PROXY.
 env: []
-# Names of Secrets for pulling the image.
+# Secrets for pulling the image, each a name or `{name: …}`.
 imagePullSecrets: []
 # Annotations for the pods.
 podAnnotations: {}
@@ -62,6 +82,16 @@ podAnnotations: {}
 podLabels: {}
 # Labels that a node must have to run the pods.
 nodeSelector: {}
+# Affinity of the pods. Yours replaces the preference for nodes that Karpenter does not manage, or for separate nodes.
+affinity: {}
+# Spread constraints, as in a pod. Here and in `podAntiAffinity`, a missing `labelSelector` means the replicas.
+topologySpreadConstraints: []
+# Security context of the pods. Set a field to null to drop it.
+podSecurityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+# More volumes, as in a pod.
+extraVolumes: []
+# Where to mount them, as in a container.
+extraVolumeMounts: []
 
 podDisruptionBudget:
   # Let a drain take only one replica at a time.

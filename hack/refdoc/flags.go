@@ -63,8 +63,9 @@ func writeFlags(p *page) error {
 		return fmt.Errorf("found %d flags in the provider's help and %d in the CCM's", len(providerRows), len(ccmRows))
 	}
 	p.text("# Flags")
-	p.text("Set a flag in a chart under `flags`, without its dashes: `flags: {quota-reserve: 10%}`.")
-	p.text("## " + providerName + "\n\nIt also takes all of Karpenter's flags, which `--help` lists.")
+	p.text("Set a flag in a chart under `flags`, without its dashes: `flags: {quota-reserve: 10%}`. An unknown one fails the render.")
+	p.text("## " + providerName + "\n\nIt also takes all of Karpenter's flags, which `--help` lists. " +
+		"As `" + providerName + " apply-crds` it installs the CRDs and exits, which is what the chart's hook runs.")
 	p.table(providerRows, "Flag", "Default", "Meaning")
 	p.text("## " + ccmName + "\n\nIt also takes the flags of every cloud controller manager, which `--help` lists.")
 	p.table(ccmRows, "Flag", "Default", "Meaning")
@@ -77,10 +78,17 @@ func flagRow(match []string) []string {
 	return []string{code("--" + match[1]), code(strings.Trim(match[3], `"[]`)), match[2]}
 }
 
+// helps spares a second link of each program.
+var helps = map[string]string{}
+
 // help runs the program with no environment, from which some flags would take their defaults.
 func help(program string) (string, error) {
+	if text := helps[program]; text != "" {
+		return text, nil
+	}
 	cmd := exec.Command("go", "run", "-exec", "env -i", "./cmd/"+program, "--help")
 	cmd.Stderr = os.Stderr
 	output, err := cmd.Output()
-	return string(output), err
+	helps[program] = string(output)
+	return helps[program], err
 }

@@ -1,5 +1,5 @@
-// Refdoc writes the reference pages for flags, annotations, metrics and chart values from their sources.
-// It runs at the root of the repository.
+// Refdoc writes the reference pages for flags, annotations, metrics and chart values from their sources,
+// and the lists of flags that the charts accept. It runs at the root of the repository.
 package main
 
 import (
@@ -11,6 +11,9 @@ import (
 )
 
 func main() {
+	if err := writeChartFlags(); err != nil {
+		log.Fatal(err)
+	}
 	for name, write := range map[string]func(*page) error{
 		"annotations.md":  writeAnnotations,
 		"chart-values.md": writeChartValues,

@@ -12,7 +12,7 @@ import (
 
 func writeChartValues(p *page) error {
 	p.text("# Chart values")
-	p.text("An unknown key fails the render. `registry` and `oxide` are the same in both charts, so one file can hold them for both.")
+	p.text("An unknown key fails the render. `registry`, `oxide` and `apiServer` are the same in both charts, so one file can hold them for both.")
 	for _, chart := range []string{providerName, ccmName} {
 		text, err := os.ReadFile(filepath.Join("charts", chart, "values.yaml"))
 		if err != nil {

@@ -12,10 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Each is the name of a program and of its ServiceAccount.
 const (
 	providerName = "karpenter-provider-oxide"
 	ccmName      = "oxide-cloud-controller-manager"
+	// releasePrefix starts the names in roles.yaml, which leaves the charts' own names free for `helm install`.
+	releasePrefix = "oxide-sim-"
 )
 
 // nodeClassRefresh is shorter than the default, so that a new image is seen within a simulation's few minutes.
@@ -94,7 +95,7 @@ func (c *Cluster) grantRoles(ctx context.Context, serviceAccount string) (kubeco
 	if c.rolesErr != nil {
 		return "", c.rolesErr
 	}
-	return c.KubeconfigFor(ctx, metav1.NamespaceSystem, serviceAccount)
+	return c.KubeconfigFor(ctx, metav1.NamespaceSystem, releasePrefix+serviceAccount)
 }
 
 func (c *Cluster) rackEnv() []string {

@@ -4,24 +4,24 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: "karpenter-provider-oxide"
+  name: "oxide-sim-karpenter-provider-oxide"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: "karpenter-provider-oxide"
+  name: "oxide-sim-karpenter-provider-oxide"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
 rules:
   # What Karpenter's scheduler reads to tell where pods would fit.
   - apiGroups: [""]
@@ -88,29 +88,29 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: "karpenter-provider-oxide"
+  name: "oxide-sim-karpenter-provider-oxide"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "karpenter-provider-oxide"}
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "oxide-sim-karpenter-provider-oxide"}
 subjects:
   - kind: ServiceAccount
-    name: "karpenter-provider-oxide"
+    name: "oxide-sim-karpenter-provider-oxide"
     namespace: "kube-system"
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "karpenter-provider-oxide:leader"
+  name: "oxide-sim-karpenter-provider-oxide:leader"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
 rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -125,13 +125,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "karpenter-provider-oxide:join"
+  name: "oxide-sim-karpenter-provider-oxide:join"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
 rules:
   # A join token is a Secret here, with a random name.
   - apiGroups: [""]
@@ -146,13 +146,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "karpenter-provider-oxide:discovery"
+  name: "oxide-sim-karpenter-provider-oxide:discovery"
   namespace: "kube-public"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -163,13 +163,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "karpenter-provider-oxide:endpoint"
+  name: "oxide-sim-karpenter-provider-oxide:endpoint"
   namespace: "default"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -180,92 +180,92 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "karpenter-provider-oxide:leader"
+  name: "oxide-sim-karpenter-provider-oxide:leader"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:leader"}
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:leader"}
 subjects:
   - kind: ServiceAccount
-    name: "karpenter-provider-oxide"
+    name: "oxide-sim-karpenter-provider-oxide"
     namespace: "kube-system"
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "karpenter-provider-oxide:join"
+  name: "oxide-sim-karpenter-provider-oxide:join"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:join"}
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:join"}
 subjects:
   - kind: ServiceAccount
-    name: "karpenter-provider-oxide"
+    name: "oxide-sim-karpenter-provider-oxide"
     namespace: "kube-system"
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "karpenter-provider-oxide:discovery"
+  name: "oxide-sim-karpenter-provider-oxide:discovery"
   namespace: "kube-public"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:discovery"}
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:discovery"}
 subjects:
   - kind: ServiceAccount
-    name: "karpenter-provider-oxide"
+    name: "oxide-sim-karpenter-provider-oxide"
     namespace: "kube-system"
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "karpenter-provider-oxide:endpoint"
+  name: "oxide-sim-karpenter-provider-oxide:endpoint"
   namespace: "default"
   labels:
-    app.kubernetes.io/name: "karpenter-provider-oxide"
-    app.kubernetes.io/instance: "karpenter-provider-oxide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "karpenter-provider-oxide:endpoint"}
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:endpoint"}
 subjects:
   - kind: ServiceAccount
-    name: "karpenter-provider-oxide"
+    name: "oxide-sim-karpenter-provider-oxide"
     namespace: "kube-system"
 ---
 # Source: oxide-cloud-controller-manager/templates/serviceaccount.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: "oxide-cloud-controller-manager"
+  name: "oxide-sim-oxide-cloud-controller-manager"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: "system:oxide-cloud-controller-manager"
+  name: "system:oxide-sim-oxide-cloud-controller-manager"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -313,29 +313,29 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: "system:oxide-cloud-controller-manager"
+  name: "system:oxide-sim-oxide-cloud-controller-manager"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:oxide-cloud-controller-manager"}
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:oxide-sim-oxide-cloud-controller-manager"}
 subjects:
   - kind: ServiceAccount
-    name: "oxide-cloud-controller-manager"
+    name: "oxide-sim-oxide-cloud-controller-manager"
     namespace: "kube-system"
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "oxide-cloud-controller-manager:leader"
+  name: "oxide-sim-oxide-cloud-controller-manager:leader"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
 rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -354,13 +354,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "oxide-cloud-controller-manager:heartbeats"
+  name: "oxide-sim-oxide-cloud-controller-manager:heartbeats"
   namespace: "kube-node-lease"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -370,13 +370,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: "oxide-cloud-controller-manager:placeholders"
+  name: "oxide-sim-oxide-cloud-controller-manager:placeholders"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [apps]
     resources: [deployments]
@@ -386,49 +386,49 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "oxide-cloud-controller-manager:leader"
+  name: "oxide-sim-oxide-cloud-controller-manager:leader"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-cloud-controller-manager:leader"}
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:leader"}
 subjects:
   - kind: ServiceAccount
-    name: "oxide-cloud-controller-manager"
+    name: "oxide-sim-oxide-cloud-controller-manager"
     namespace: "kube-system"
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "oxide-cloud-controller-manager:heartbeats"
+  name: "oxide-sim-oxide-cloud-controller-manager:heartbeats"
   namespace: "kube-node-lease"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-cloud-controller-manager:heartbeats"}
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:heartbeats"}
 subjects:
   - kind: ServiceAccount
-    name: "oxide-cloud-controller-manager"
+    name: "oxide-sim-oxide-cloud-controller-manager"
     namespace: "kube-system"
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: "oxide-cloud-controller-manager:placeholders"
+  name: "oxide-sim-oxide-cloud-controller-manager:placeholders"
   namespace: "kube-system"
   labels:
-    app.kubernetes.io/name: "oxide-cloud-controller-manager"
-    app.kubernetes.io/instance: "oxide-cloud-controller-manager"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-cloud-controller-manager:placeholders"}
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:placeholders"}
 subjects:
   - kind: ServiceAccount
-    name: "oxide-cloud-controller-manager"
+    name: "oxide-sim-oxide-cloud-controller-manager"
     namespace: "kube-system"

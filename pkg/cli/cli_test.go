@@ -88,3 +88,18 @@ func TestTheProjectDefaultsToTheControllers(t *testing.T) {
 	w.install(w.Rack.Token(), provider(), ccm())
 	w.run("status").want(exitOK, "in project demo")
 }
+
+func TestCRDsNeedNoClusterAndNoRack(t *testing.T) {
+	w := newWorld(t)
+	w.kube = nil
+	t.Setenv("OXIDE_HOST", "")
+	text := w.run("crds").want(exitOK, "name: nodeclaims.karpenter.sh", "name: oxidenodeclasses.karpenter.k8s.oxide").stdout
+	for _, mark := range []string{"helm.sh/resource-policy: keep", "argocd.argoproj.io/sync-options: Prune=false,Delete=false"} {
+		if n := strings.Count(text, mark); n != 5 {
+			t.Errorf("%d CRDs have %s", n, mark)
+		}
+	}
+	if list := decode[struct{ Items []struct{ Kind string } }](w.run("crds", "-o", "json")); len(list.Items) != 5 || strings.Contains(text, "\nstatus:") {
+		t.Errorf("the list has %v, or a status is printed", list.Items)
+	}
+}

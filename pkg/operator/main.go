@@ -12,6 +12,9 @@ const program = "karpenter-provider-oxide"
 
 // Main runs the provider with the process's arguments and environment until it is signalled, and returns the exit code.
 func Main(version string) int {
+	if len(os.Args) > 1 && os.Args[1] == applyCRDsCommand {
+		return applyCRDsMain(os.Args[2:])
+	}
 	setKarpenterDefaults()
 	s, err := parse(os.Args[1:])
 	switch {

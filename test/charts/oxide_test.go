@@ -1,6 +1,7 @@
 package charts
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -43,6 +44,8 @@ func TestNamesMatchOxidesChart(t *testing.T) {
 	} {
 		theirs := release{chart: oxides, name: test.release, values: test.values}.render(t).identity(t)
 		ours := release{chart: ccm, name: test.release, values: test.values}.render(t).identity(t)
+		// Ours tolerates more.
+		maps.DeleteFunc(ours.Tolerations, func(toleration corev1.Toleration, _ bool) bool { return !theirs.Tolerations[toleration] })
 		if diff := cmp.Diff(theirs, ours); diff != "" || ours.Deployment != test.want {
 			t.Errorf("want %s, got %s: %s", test.want, ours.Deployment, diff)
 		}

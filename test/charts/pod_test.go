@@ -8,7 +8,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
@@ -104,22 +103,4 @@ func TestEveryImageComesFromTheRegistry(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestCRDsAreUpgradedAndOutliveTheRelease(t *testing.T) {
-	var names []string
-	for _, crd := range all[apiextensionsv1.CustomResourceDefinition](t, release{chart: provider}.render(t), "CustomResourceDefinition") {
-		names = append(names, crd.Spec.Names.Kind)
-		if crd.Annotations["helm.sh/resource-policy"] != "keep" {
-			t.Errorf("an uninstall would delete %s", crd.Name)
-		}
-	}
-	slices.Sort(names)
-	if diff := cmp.Diff([]string{"CapacityBuffer", "NodeClaim", "NodeOverlay", "NodePool", "OxideNodeClass"}, names); diff != "" {
-		t.Error(diff)
-	}
-	without := release{chart: provider, values: "crds: {install: false}"}.render(t)
-	if crds := all[apiextensionsv1.CustomResourceDefinition](t, without, "CustomResourceDefinition"); len(crds) > 0 {
-		t.Errorf("rendered %d CRDs when told not to", len(crds))
-	}
 }

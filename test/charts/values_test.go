@@ -13,13 +13,20 @@ import (
 func TestAWrongValueIsNamed(t *testing.T) {
 	eachChart(t, func(t *testing.T, chart string) {
 		for values, want := range map[string]string{
-			"replicas: 3":                        "replicas",
-			"oxide: {token: secret}":             "token",
-			"oxide: {zone: 'rack one'}":          "zone",
-			"oxide: {caBundle: /path/to/ca.pem}": "caBundle",
-			"registry: https://mirror.example":   "registry",
-			"flags: {--oxide-qps: 5}":            "--oxide-qps",
-			"deployment: {image: {tag: 1.10}}":   "tag",
+			"replicas: 3":                              "replicas",
+			"oxide: {token: secret}":                   "token",
+			"oxide: {zone: 'rack one'}":                "zone",
+			"oxide: {caBundle: /path/to/ca.pem}":       "caBundle",
+			"registry: https://mirror.example":         "registry",
+			"flags: {--oxide-qps: 5}":                  "--oxide-qps",
+			"deployment: {image: {tag: 1.10}}":         "tag",
+			"flags: {bogus: 1}":                        "flags.bogus is not a flag",
+			"flags: {version: true}":                   "flags.version is not a flag",
+			"featureGates: {Bogus: true}":              map[string]string{provider: "Bogus is not a feature gate", ccm: "featureGates"}[chart],
+			"flags: {feature-gates: 'Bogus=true'}":     "Bogus is not a feature gate",
+			"affinity: {nodeAfinity: {}}":              "nodeAfinity",
+			"apiServer: {host: 'https://api.example'}": "host",
+			"apiServer: {host: 'api.example:6443'}":    "host",
 		} {
 			if _, err := (release{chart: chart, values: values}).template(t); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: want an error that names %s, got %v", values, want, err)
@@ -30,13 +37,28 @@ func TestAWrongValueIsNamed(t *testing.T) {
 
 func TestFlagsArriveAsWritten(t *testing.T) {
 	eachChart(t, func(t *testing.T, chart string) {
-		args := release{chart: chart, values: `flags: {a: 1000000, b: 0.5, c: false, d: "x: #y\n- $(HOME)"}`}.render(t).container(t).Args
+		args := release{chart: chart, values: `flags: {gc-report-only: false, kubeconfig: "x: #y\n- $(HOME)", oxide-burst: 1000000, oxide-qps: 0.5}`}.render(t).container(t).Args
 		// The kubelet turns $$ back into $.
-		want := []string{"--a=1000000", "--b=0.5", "--c=false", "--d=x: #y\n- $$(HOME)"}
+		want := []string{"--gc-report-only=false", "--kubeconfig=x: #y\n- $$(HOME)", "--oxide-burst=1000000", "--oxide-qps=0.5"}
 		if diff := cmp.Diff(want, args[len(args)-len(want):]); diff != "" {
 			t.Error(diff)
 		}
 	})
+}
+
+func TestTheLibrariesFlagsAndGatesAreAccepted(t *testing.T) {
+	for _, test := range []struct{ chart, values, want string }{
+		{provider, "flags: {batch-idle-duration: 2s}", "--batch-idle-duration=2s"},
+		{provider, "featureGates: {NodeOverlay: true}", "NodeOverlay=true"},
+		{provider, "flags: {feature-gates: 'NodeOverlay=true, StaticCapacity=true'}", "StaticCapacity=true"},
+		{ccm, "flags: {v: 4}", "--v=4"},
+		{ccm, "flags: {allow-untagged-cloud: true}", "--allow-untagged-cloud=true"},
+		{ccm, "flags: {feature-gates: 'AllBeta=true,kube:AllAlpha=false'}", "AllBeta=true"},
+	} {
+		if args := (release{chart: test.chart, values: test.values}).render(t).container(t).Args; !strings.Contains(strings.Join(args, " "), test.want) {
+			t.Errorf("%s gives %v", test.values, args)
+		}
+	}
 }
 
 func TestOneValuesFileGivesBothProgramsOneIdentity(t *testing.T) {

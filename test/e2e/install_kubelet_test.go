@@ -33,6 +33,8 @@ type kubelet struct {
 	*sim
 	root    string
 	running map[string]*podProcess
+	// jobOutput is by the name of the pod.
+	jobOutput map[string]string
 	// hostPorts is shared by the pods on the host's network.
 	hostPorts portMap
 }
@@ -47,7 +49,8 @@ type podProcess struct {
 type portMap map[string]int
 
 func newKubelet(s *sim) *kubelet {
-	return &kubelet{sim: s, root: s.t.TempDir(), running: map[string]*podProcess{}, hostPorts: portMap{}}
+	s.apply(jobsWaitForTheirProgram)
+	return &kubelet{sim: s, root: s.t.TempDir(), running: map[string]*podProcess{}, jobOutput: map[string]string{}, hostPorts: portMap{}}
 }
 
 // sync starts the pods that are scheduled, refreshes their files, and stops those that are gone.
@@ -56,7 +59,7 @@ func (k *kubelet) sync() {
 	var list corev1.PodList
 	k.must(k.Client.List(k.ctx, &list, client.HasLabels{"app.kubernetes.io/instance"}))
 	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-		return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || !strings.HasPrefix(pod.Spec.Containers[0].Image, testRegistry)
+		return !isOursToRun(pod) || pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
 	})
 	for _, pod := range pods {
 		k.writeFiles(pod)
@@ -70,6 +73,10 @@ func (k *kubelet) sync() {
 			delete(k.running, name)
 		}
 	}
+}
+
+func isOursToRun(pod corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && strings.HasPrefix(pod.Spec.Containers[0].Image, testRegistry)
 }
 
 func (k *kubelet) start(pod corev1.Pod) {

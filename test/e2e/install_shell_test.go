@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"testing"
+	"time"
 
 	"mvdan.cc/sh/v3/syntax"
 
@@ -27,6 +29,8 @@ type reader struct {
 	home    string
 	env     []string
 	kubelet *kubelet
+	// assignments are the page's shell variables so far, which each later command's shell sets again.
+	assignments string
 }
 
 func newReader(s *sim) *reader {
@@ -37,8 +41,10 @@ func newReader(s *sim) *reader {
 	s.must(err)
 	r := &reader{sim: s, home: s.t.TempDir(), kubelet: newKubelet(s)}
 	s.must(os.Symlink(charts, filepath.Join(r.home, "charts")))
+	// A simulated floating IP leads nowhere, so curl only notes its arguments.
+	s.must(os.WriteFile(filepath.Join(r.home, "curl"), []byte("#!/bin/sh\necho \"$@\" >\"$HOME/curled\"\n"), 0o700))
 	r.env = []string{
-		"HOME=" + r.home, "PATH=" + filepath.Dir(plugin) + string(os.PathListSeparator) + os.Getenv("PATH"),
+		"HOME=" + r.home, "PATH=" + strings.Join([]string{r.home, filepath.Dir(plugin), os.Getenv("PATH")}, string(os.PathListSeparator)),
 		"KUBECONFIG=" + s.Kubeconfig, "PROJECT=" + s.Rack.Project(), "REGISTRY=" + testRegistry,
 	}
 	r.logIn(s.Rack.Token())
@@ -53,22 +59,33 @@ func (r *reader) logIn(token string) {
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
+func shellBlocks(t *testing.T, page, heading string) (blocks []string) {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(repositoryRoot, "docs", page))
+	_, section, _ := strings.Cut(string(text), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, match := range shellBlock.FindAllStringSubmatch(section, -1) {
+		blocks = append(blocks, match[1])
+	}
+	if len(blocks) == 0 {
+		t.Fatalf("%s has no commands under %q: %v", page, heading, err)
+	}
+	return blocks
+}
+
 // follow runs each command under a heading of a page.
 func (r *reader) follow(page, heading string) {
 	r.t.Helper()
-	text, err := os.ReadFile(filepath.Join(repositoryRoot, "docs", page))
-	r.must(err)
-	_, section, _ := strings.Cut(string(text), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	blocks := shellBlock.FindAllStringSubmatch(section, -1)
-	if len(blocks) == 0 {
-		r.t.Fatalf("%s has no commands under %q", page, heading)
-	}
-	for _, block := range blocks {
-		script, err := syntax.NewParser().Parse(strings.NewReader(block[1]), page)
+	r.assignments = ""
+	for _, block := range shellBlocks(r.t, page, heading) {
+		script, err := syntax.NewParser().Parse(strings.NewReader(block), page)
 		r.must(err)
 		for _, statement := range script.Stmts {
-			r.run(block[1][statement.Pos().Offset():statement.End().Offset()])
+			command := block[statement.Pos().Offset():statement.End().Offset()]
+			r.run(command)
+			if call, ok := statement.Cmd.(*syntax.CallExpr); ok && len(call.Args) == 0 {
+				r.assignments += command + "\n"
+			}
 		}
 	}
 }
@@ -83,9 +100,19 @@ func (r *reader) run(command string) {
 	r.kubelet.sync()
 }
 
+// try lets the kubelet run Jobs during the command, since Helm waits for its hooks.
 func (r *reader) try(command string) (string, error) {
-	cmd := exec.CommandContext(r.t.Context(), "bash", "-euo", "pipefail", "-c", command)
-	cmd.Dir, cmd.Env = r.home, r.env
-	output, err := cmd.CombinedOutput()
-	return string(output), err
+	var output strings.Builder
+	cmd := exec.CommandContext(r.t.Context(), "bash", "-euo", "pipefail", "-c", r.assignments+command)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.home, r.env, &output, &output
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Run() }()
+	for {
+		select {
+		case err := <-ended:
+			return output.String(), err
+		case <-time.After(pollInterval):
+			r.kubelet.runJobs()
+		}
+	}
 }

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,10 +24,14 @@ var leaderLeases = map[string]string{providerProgram: "karpenter-leader-election
 
 // startBareCluster has one control-plane node and nothing of ours.
 func startBareCluster(t *testing.T) *reader {
+	return startClusterWithout(t, cluster.CRDs|cluster.Provider|cluster.CCM)
+}
+
+func startClusterWithout(t *testing.T, parts cluster.Part) *reader {
 	helm.Require(t)
 	const role = "node-role.kubernetes.io/control-plane"
 	return newReader(startSim(t, cluster.Options{
-		Without: cluster.CRDs | cluster.Provider | cluster.CCM,
+		Without: parts,
 		Rack: rackWith(func(c *rack.Config) {
 			c.FixedNodes = []rack.FixedNode{{
 				Name:   "control-plane",
@@ -47,6 +52,7 @@ func TestFollowingTheInstallPage(t *testing.T) {
 	r.follow(page, "5. Make a NodeClass and a NodePool")
 	r.follow(page, "6. Try it")
 	r.awaitPods("hello", 4)
+	r.run(fmt.Sprintf("grep -F http://%s:8000 curled", r.Rack.State().FloatingIPs[0].IP))
 
 	// What follows needs the standbys, and a token that arrived while they ran.
 	token := r.Rack.AddToken(r.Rack.Config().Roles, time.Time{})

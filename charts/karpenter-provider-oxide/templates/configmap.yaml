@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "provider.metadata" $ | nindent 2 }}
+  {{- include "provider.metadata" (dict "root" $) | nindent 2 }}
 data:
   {{- trim . | nindent 2 }}
 {{- end }}

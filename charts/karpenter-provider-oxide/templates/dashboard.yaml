@@ -2,10 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "provider.fullName" . }}-dashboard
-  namespace: {{ quote .Release.Namespace }}
-  labels:
-    {{- merge (include "provider.labels" . | fromYaml) .Values.dashboard.labels | toYaml | nindent 4 }}
+  {{- include "provider.metadata" (dict "root" . "name" (print (include "provider.fullName" .) "-dashboard") "labels" .Values.dashboard.labels) | nindent 2 }}
 data:
   oxide.json: {{ .Files.Get "files/dashboard.json" | toJson }}
 {{- end }}

@@ -1,7 +1,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "provider.metadata" . | nindent 2 }}
+  {{- include "provider.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.deployment.replicas }}
   selector:
@@ -16,45 +16,11 @@ spec:
       {{- include "provider.podMetadata" . | nindent 6 }}
     spec:
       serviceAccountName: {{ include "provider.fullName" . | quote }}
-      priorityClassName: {{ quote .Values.priorityClassName }}
-      dnsPolicy: {{ .Values.dnsPolicy }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      tolerations:
-        {{- toYaml .Values.tolerations | nindent 8 }}
-      affinity:
-        nodeAffinity:
-          # Karpenter must not remove the node that it runs on.
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{key: karpenter.sh/nodepool, operator: DoesNotExist}]
-        podAntiAffinity:
-          # Only preferred, so that both replicas run and roll on a cluster of one node.
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 50
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    {{- include "provider.selector" . | nindent 20 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "provider.podSettings" . | nindent 6 }}
+      {{- include "provider.placement" . | nindent 6 }}
       containers:
-        - name: {{ .Chart.Name }}
-          image: {{ include "provider.image" . | quote }}
-          imagePullPolicy: {{ .Values.deployment.imagePullPolicy }}
-          command: [/usr/bin/{{ .Chart.Name }}]
+        - name: {{ include "provider.program" . }}
+          {{- include "provider.containerSettings" . | nindent 10 }}
           args:
             - --metrics-port={{ .Values.ports.metrics }}
             - --health-probe-port={{ .Values.ports.health }}
@@ -95,12 +61,13 @@ spec:
             timeoutSeconds: 10
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: oxide, mountPath: /etc/oxide, readOnly: true}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - {{ include "provider.volume" . | indent 10 | trim }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

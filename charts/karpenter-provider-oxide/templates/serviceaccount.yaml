@@ -1,4 +1,4 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "provider.metadata" . | nindent 2 }}
+  {{- include "provider.metadata" (dict "root" .) | nindent 2 }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "provider.metadata" . | nindent 2 }}
+  {{- include "provider.metadata" (dict "root" .) | nindent 2 }}
 spec:
   clusterIP: None
   selector:
@@ -13,10 +13,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "provider.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "provider.metadata" (dict "root" . "labels" .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -26,5 +23,5 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       # The alerts and the dashboard know the job by this name, whatever the release is called.
       relabelings:
-        - {action: replace, targetLabel: job, replacement: {{ .Chart.Name }}}
+        - {action: replace, targetLabel: job, replacement: {{ include "provider.program" . }}}
 {{- end }}

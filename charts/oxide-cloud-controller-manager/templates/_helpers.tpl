@@ -1,3 +1,8 @@
+{{/* Not .Chart.Name, which an umbrella chart's alias changes. */}}
+{{- define "ccm.program" -}}
+oxide-cloud-controller-manager
+{{- end }}
+
 {{- define "ccm.name" -}}
 {{ .Values.name | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
@@ -14,17 +19,27 @@ app.kubernetes.io/instance: {{ quote .Release.Name }}
 {{- end }}
 
 {{- define "ccm.labels" -}}
-{{ include "ccm.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- $labels := include "ccm.selector" . | fromYaml -}}
+{{- $_ := set $labels "app.kubernetes.io/version" (replace "+" "_" .Chart.AppVersion) -}}
+{{- $_ = set $labels "app.kubernetes.io/managed-by" .Release.Service -}}
+{{ merge $labels (.Values.additionalLabels | default dict) | toYaml }}
 {{- end }}
 
-{{/* The metadata of an object with the full name, in the release's namespace. Labels come last, so that more can follow. */}}
+{{/*
+An object's metadata. It takes root, and optionally labels, annotations, a name in place of the full name, and a
+namespace in place of the release's, which is empty for a kind that has none.
+*/}}
 {{- define "ccm.metadata" -}}
-name: {{ include "ccm.fullName" . | quote }}
-namespace: {{ quote .Release.Namespace }}
+name: {{ .name | default (include "ccm.fullName" .root) | quote }}
+{{- with ternary .namespace .root.Release.Namespace (hasKey . "namespace") }}
+namespace: {{ quote . }}
+{{- end }}
 labels:
-  {{- include "ccm.labels" . | nindent 2 }}
+  {{- merge (include "ccm.selector" .root | fromYaml) (.labels | default dict) (include "ccm.labels" .root | fromYaml) | toYaml | nindent 2 }}
+{{- with merge dict (.annotations | default dict) (.root.Values.additionalAnnotations | default dict) }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{- define "ccm.image" -}}
@@ -70,6 +85,16 @@ labels:
 {{- end }}
 {{- end }}
 {{- end }}
+{{- include "ccm.userEnv" . }}
+{{- end }}
+
+{{- define "ccm.userEnv" -}}
+{{- $apiServer := .Values.apiServer | default dict }}
+{{- /* Only on the host's network, since the address may be the node's own loopback. */}}
+{{- if and $apiServer.host (include "ccm.hostNetwork" .) }}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ quote $apiServer.host }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ $apiServer.port | default 6443 | quote }}}
+{{- end }}
 {{- with .Values.env }}
 {{ toYaml . }}
 {{- end }}
@@ -92,7 +117,7 @@ projected:
 {{/* The files are read once, at start, so their checksum rolls the pods. */}}
 {{- define "ccm.podMetadata" -}}
 labels:
-  {{- merge (include "ccm.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 2 }}
+  {{- merge (include "ccm.selector" . | fromYaml) .Values.podLabels (include "ccm.labels" . | fromYaml) | toYaml | nindent 2 }}
 annotations:
   {{- merge (dict "checksum/files" (include "ccm.files" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 2 }}
 {{- end }}
@@ -103,36 +128,25 @@ ca.crt: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* Binds the role of a kind, name and namespace to the ServiceAccount. */}}
-{{- define "ccm.binding" -}}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ .kind }}Binding
-metadata:
-  name: {{ quote .name }}
-  {{- with .namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "ccm.labels" .root | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ quote .name }}}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "ccm.fullName" .root | quote }}
-    namespace: {{ quote .root.Release.Namespace }}
-{{- end }}
-
-{{/* A binding and the head of its role, which the rules follow. Without a namespace it is a ClusterRole. */}}
+{{/*
+A binding to the ServiceAccount and the head of its role, which the rules follow. It takes what ccm.metadata does,
+and optionally another serviceAccount. Without a namespace it is a ClusterRole.
+*/}}
 {{- define "ccm.role" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}
-{{ include "ccm.binding" (set . "kind" $kind) }}
+{{- $metadata := include "ccm.metadata" (set . "namespace" (.namespace | default "")) -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote .name }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .serviceAccount | default (include "ccm.fullName" .root) | quote }}
+    namespace: {{ quote .root.Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
-  name: {{ quote .name }}
-  {{- with .namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "ccm.labels" .root | nindent 4 }}
+  {{- $metadata | nindent 2 }}
 {{- end }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "ccm.metadata" $ | nindent 2 }}
+  {{- include "ccm.metadata" (dict "root" $) | nindent 2 }}
 data:
   {{- trim . | nindent 2 }}
 {{- end }}

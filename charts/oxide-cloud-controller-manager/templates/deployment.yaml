@@ -1,7 +1,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "ccm.metadata" . | nindent 2 }}
+  {{- include "ccm.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.deployment.replicas }}
   selector:
@@ -16,47 +16,11 @@ spec:
       {{- include "ccm.podMetadata" . | nindent 6 }}
     spec:
       serviceAccountName: {{ include "ccm.fullName" . | quote }}
-      priorityClassName: {{ quote .Values.priorityClassName }}
-      # The pod network and cluster DNS wait for Nodes that this pod has yet to initialise.
-      hostNetwork: true
-      dnsPolicy: Default
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      tolerations:
-        {{- toYaml .Values.tolerations | nindent 8 }}
-      affinity:
-        nodeAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions: [{key: karpenter.sh/nodepool, operator: DoesNotExist}]
-        podAntiAffinity:
-          # Only preferred, so that both replicas run and roll on a cluster of one node.
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 50
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    {{- include "ccm.selector" . | nindent 20 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "ccm.podSettings" . | nindent 6 }}
+      {{- include "ccm.placement" . | nindent 6 }}
       containers:
-        - name: {{ .Chart.Name }}
-          image: {{ include "ccm.image" . | quote }}
-          imagePullPolicy: {{ .Values.deployment.imagePullPolicy }}
-          command: [/usr/bin/{{ .Chart.Name }}]
+        - name: {{ include "ccm.program" . }}
+          {{- include "ccm.containerSettings" . | nindent 10 }}
           args:
             - --cloud-provider=oxide
             - --secure-port={{ .Values.port }}
@@ -65,8 +29,8 @@ spec:
             - --firewall-mode={{ .Values.firewallMode }}
             - --port-placeholders={{ .Values.placeholders.enabled }}
             - {{ print "--placeholder-image=" (include "ccm.image" .) | quote }}
-            {{- with .Values.imagePullSecrets }}
-            - {{ print "--placeholder-image-pull-secrets=" (join "," .) | quote }}
+            {{- with include "ccm.pullSecrets" . }}
+            - {{ print "--placeholder-image-pull-secrets=" . | quote }}
             {{- end }}
             {{- with include "ccm.flags" . }}
             {{- trim . | nindent 12 }}
@@ -86,12 +50,13 @@ spec:
             timeoutSeconds: 10
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: oxide, mountPath: /etc/oxide, readOnly: true}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - {{ include "ccm.volume" . | indent 10 | trim }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

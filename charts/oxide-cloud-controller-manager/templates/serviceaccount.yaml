@@ -1,4 +1,4 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "ccm.metadata" . | nindent 2 }}
+  {{- include "ccm.metadata" (dict "root" .) | nindent 2 }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "ccm.metadata" . | nindent 2 }}
+  {{- include "ccm.metadata" (dict "root" .) | nindent 2 }}
 spec:
   clusterIP: None
   selector:
@@ -13,10 +13,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "ccm.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "ccm.metadata" (dict "root" . "labels" .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -26,7 +23,7 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       # The alerts and the dashboard know the job by this name, whatever the release is called.
       relabelings:
-        - {action: replace, targetLabel: job, replacement: {{ .Chart.Name }}}
+        - {action: replace, targetLabel: job, replacement: {{ include "ccm.program" . }}}
       scheme: https
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       # The server signs its own certificate at each start.

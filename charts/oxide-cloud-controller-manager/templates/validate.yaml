@@ -6,3 +6,19 @@
 {{- if not (hasKey .Values "port") }}
 {{- fail "--reuse-values keeps the old chart's defaults in place of this chart's: upgrade with --reset-values or --reset-then-reuse-values" }}
 {{- end }}
+{{- /* The program would refuse these only once its pod had started. */}}
+{{- $known := .Files.Get "files/flags.yaml" | fromYaml }}
+{{- range $flag, $_ := .Values.flags }}
+{{- if not (has $flag $known.flags) }}
+{{- fail (printf "flags.%s is not a flag of %s, which has: %s" $flag (include "ccm.program" $) (join ", " $known.flags)) }}
+{{- end }}
+{{- end }}
+{{- $gates := list }}
+{{- range get .Values.flags "feature-gates" | toString | nospace | splitList "," | compact }}
+{{- $gates = append $gates (splitList "=" . | first | trimPrefix "kube:") }}
+{{- end }}
+{{- range $gates }}
+{{- if not (has . $known.featureGates) }}
+{{- fail (printf "%s is not a feature gate of %s, which has: %s" . (include "ccm.program" $) (join ", " $known.featureGates)) }}
+{{- end }}
+{{- end }}

@@ -12,10 +12,13 @@ import (
 // Require skips the test if helm is missing, except in CI, where it fails.
 func Require(t testing.TB) {
 	t.Helper()
-	if _, err := exec.LookPath("helm"); err == nil {
-		return
+	if _, err := exec.LookPath("helm"); err != nil {
+		missing(t, "helm is not on the PATH: `hack/tools.sh helm` puts it where make finds it")
 	}
-	const message = "helm is not on the PATH: `hack/tools.sh helm` puts it where make finds it"
+}
+
+func missing(t testing.TB, message string) {
+	t.Helper()
 	if os.Getenv("CI") == "true" {
 		t.Fatal(message)
 	}

@@ -4,8 +4,10 @@ package output
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 )
 
@@ -60,4 +62,21 @@ func (f Format) Encode(w io.Writer, value any) error {
 		_, err = w.Write(text)
 	}
 	return err
+}
+
+// WriteObjects prints objects as kubectl apply takes them: YAML documents under the comments, or a JSON List.
+func (f Format) WriteObjects(w io.Writer, objects []*unstructured.Unstructured, comments ...string) error {
+	if f == JSON {
+		return f.Encode(w, map[string]any{"apiVersion": "v1", "kind": "List", "items": objects})
+	}
+	Comment(w, comments...)
+	for i, object := range objects {
+		if i > 0 {
+			fmt.Fprintln(w, "---")
+		}
+		if err := f.Encode(w, object); err != nil {
+			return err
+		}
+	}
+	return nil
 }

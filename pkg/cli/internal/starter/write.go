@@ -2,7 +2,7 @@ package starter
 
 import (
 	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 	"slices"
 
@@ -23,29 +23,12 @@ func withoutEmptyParts(object runtime.Object) (item unstructured.Unstructured, e
 	return item, err
 }
 
-// Write prints the manifests as kubectl apply takes them: YAML documents under their notes, or a JSON List.
+// Write prints the manifests under their notes.
 func (m Manifests) Write(w io.Writer, format output.Format) error {
-	list := unstructured.UnstructuredList{}
-	list.SetAPIVersion("v1")
-	list.SetKind("List")
-	for _, object := range []runtime.Object{&m.NodeClass, &m.NodePool} {
-		item, err := withoutEmptyParts(object)
-		if err != nil {
-			return err
-		}
-		list.Items = append(list.Items, item)
+	class, classErr := withoutEmptyParts(&m.NodeClass)
+	pool, poolErr := withoutEmptyParts(&m.NodePool)
+	if err := errors.Join(classErr, poolErr); err != nil {
+		return err
 	}
-	if format == output.JSON {
-		return format.Encode(w, &list)
-	}
-	output.Comment(w, slices.Concat(m.Notes, m.Warnings)...)
-	for i := range list.Items {
-		if i > 0 {
-			fmt.Fprintln(w, "---")
-		}
-		if err := format.Encode(w, &list.Items[i]); err != nil {
-			return err
-		}
-	}
-	return nil
+	return format.WriteObjects(w, []*unstructured.Unstructured{&class, &pool}, slices.Concat(m.Notes, m.Warnings)...)
 }
