@@ -7,11 +7,17 @@ export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS):$(PATH)
 
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+VERSION ?= $(shell git describe --tags --always --abbrev=7 --dirty 2>/dev/null || echo dev)
 IMAGE ?= $(if $(REGISTRY),$(REGISTRY)/)karpenter-provider-oxide
+# The image is dated by its commit. Without .git, git must not answer for a repository further up.
+REVISION ?= $(shell git --git-dir=.git rev-parse HEAD 2>/dev/null)
+SOURCE_DATE_EPOCH ?= $(shell git --git-dir=.git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 0)
+PLAIN_HTTP ?= false
+PLUGIN_PLATFORMS ?= darwin/amd64 darwin/arm64 linux/amd64 linux/arm64
 
-COMMANDS := karpenter-provider-oxide oxide-cloud-controller-manager kubectl-oxide
-TAGS := e2e,conformance,datapath,guest,bench
+CONTROLLERS := karpenter-provider-oxide oxide-cloud-controller-manager
+COMMANDS := $(CONTROLLERS) kubectl-oxide
+TAGS := e2e,conformance,datapath,guest,bench,image
 
 .DEFAULT_GOAL := help
 # Each go command already uses every core.
@@ -84,17 +90,41 @@ verify: ## Fail if a generated file or go.mod is out of date
 
 presubmit: verify vet lint test ## Run everything that CI runs without root
 
-image: ## Build the container image
-	docker build --build-arg VERSION=$(VERSION) -t $(IMAGE):$(VERSION) .
+# What is released must not depend on the settings of whoever builds it.
+RELEASE_ENV := CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false' GOAMD64=v1 GOARM64=v8.0 GOEXPERIMENT= GOFIPS140=off GOWORK=off
+IMAGE_PROGRAMS := $(addprefix .cache/image/,$(CONTROLLERS))
+WRITE_IMAGE = .cache/release image --name '$(IMAGE)' --version '$(VERSION)' --revision '$(REVISION)' \
+	--epoch '$(SOURCE_DATE_EPOCH)' --output dist/image.tar $(IMAGE_PROGRAMS)
 
-push: ## Build the image and push it to REGISTRY
-	@test -n "$(REGISTRY)" || { echo 'Set REGISTRY to where the image should go.'; exit 1; }
-	$(MAKE) image
-	docker push $(IMAGE):$(VERSION)
+.cache/release: FORCE
+	$(RELEASE_ENV) GOOS= GOARCH= go build -o $@ ./hack/release
 
-dist: build ## Build archives and packaged charts into dist/
+# They are kept, so that go links them again only after a change.
+$(IMAGE_PROGRAMS): .cache/image/%: FORCE
+	$(RELEASE_ENV) GOOS=linux GOARCH=amd64 go build -ldflags '-s -w -X main.version=$(VERSION)' -o $@ ./cmd/$*
+
+.PHONY: test-image
+test-image: ## Test `make image`, `make push` and the Dockerfile (needs root, buildah and busybox)
 	hack/tools.sh helm
-	VERSION=$(VERSION) hack/dist.sh
+	go test -tags image -count 1 -v -timeout 30m ./test/image
+
+image: .cache/release $(IMAGE_PROGRAMS) ## Write the container image to dist/image.tar
+	$(WRITE_IMAGE)
+
+push: ## Push the image and both charts to REGISTRY
+	@test -n "$(REGISTRY)" || { echo 'Set REGISTRY to where the image and the charts should go.'; exit 1; }
+	@$(MAKE) --no-print-directory .cache/release $(IMAGE_PROGRAMS)
+	hack/tools.sh helm
+	rm -rf .cache/charts
+	hack/package-charts.sh '$(VERSION)' .cache/charts
+	$(WRITE_IMAGE) --push --plain-http=$(PLAIN_HTTP)
+	.cache/release push-charts --plain-http=$(PLAIN_HTTP) '$(REGISTRY)/charts' .cache/charts/*.tgz
+
+dist: bin/kubectl .cache/release $(IMAGE_PROGRAMS) ## Build the archives, charts, image, SBOM and checksums into dist/
+	hack/tools.sh helm
+	rm -rf dist
+	$(WRITE_IMAGE)
+	$(RELEASE_ENV) VERSION='$(VERSION)' PLUGIN_PLATFORMS='$(PLUGIN_PLATFORMS)' hack/dist.sh
 
 clean: ## Remove what was built
 	rm -rf bin dist .cache .tools

@@ -1,20 +1,19 @@
 #!/usr/bin/env bash
-# Builds the release archives and packages the charts, into dist/. Run it as `make dist`.
+# Adds the archives, the charts, an SBOM and checksums to dist/, which holds the image. Run it as `make dist`.
 #
-# PLATFORMS, such as "darwin/arm64 windows/amd64", adds an archive of the kubectl plugin for each. The full archive
-# is built only for this machine's platform, because it takes Kubernetes' programs from bin/.
+# The kubectl plugin gets an archive for this machine, for each of PLUGIN_PLATFORMS and for each of PLATFORMS, such as
+# "windows/amd64". The full archive is built only for this machine, because it takes Kubernetes' programs from bin/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 version=${VERSION:?set VERSION, or run make dist}
-[[ $version =~ ^[A-Za-z0-9_][A-Za-z0-9_.-]*$ ]] || { echo "VERSION $version cannot be an image tag" >&2; exit 1; }
 host=$(go env GOHOSTOS)/$(go env GOHOSTARCH)
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 # build PLATFORM PACKAGE OUTPUT
 build() {
-	CGO_ENABLED=0 GOOS=${1%/*} GOARCH=${1#*/} go build -ldflags "-s -w -X main.version=$version" -o "$3" "$2"
+	GOOS=${1%/*} GOARCH=${1#*/} go build -ldflags "-s -w -X main.version=$version" -o "$3" "$2"
 }
 
 # archive NAME packs a directory of the stage.
@@ -55,19 +54,14 @@ plugin_archive() {
 	archive "$name"
 }
 
-package_charts() {
-	# A chart's version must be a semantic version, which a commit's hash is not.
-	local chart_version=${version#v}
-	[[ $chart_version =~ ^[0-9]+\.[0-9]+\.[0-9]+(-|$) ]] || chart_version=0.0.0-g${version//[_.]/-}
-	helm package charts/*/ --destination dist --version "$chart_version" --app-version "$version"
-}
-
-rm -rf dist
-mkdir dist
 full_archive
-for platform in $(tr ' ' '\n' <<<"$host ${PLATFORMS:-}" | sort -u); do
+for platform in $(tr ' ' '\n' <<<"$host ${PLUGIN_PLATFORMS:-} ${PLATFORMS:-}" | sort -u); do
 	plugin_archive "$platform"
 done
-package_charts
-(cd dist && sha256sum -- *gz >SHA256SUMS)
+hack/package-charts.sh "$version" dist
+find "$stage" .cache/image -maxdepth 2 -type f -perm -100 -print0 |
+	xargs -0 .cache/release sbom "$version" >"dist/karpenter-provider-oxide_$version.cdx.json"
+# macOS has only shasum.
+(cd dist && $(command -v sha256sum || echo shasum -a 256) -- *) >"$stage/SHA256SUMS"
+mv "$stage/SHA256SUMS" dist
 ls -lh dist
