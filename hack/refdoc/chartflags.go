@@ -9,14 +9,12 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/sets"
 	ccmoptions "k8s.io/cloud-provider/options"
+	"k8s.io/component-base/featuregate"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/yaml"
 )
 
-var (
-	anyCCMFlag = regexp.MustCompile(`(?m)^ {2}(?:-\w,| {3}) --([-\w]+)`)
-	ccmGate    = regexp.MustCompile(`(?m)^ +(?:kube:)?(\w+)=true\|false \(`)
-)
+var anyCCMFlag = regexp.MustCompile(`(?m)^ {2}(?:-\w,| {3}) --([-\w]+)`)
 
 // writeChartFlags gives each chart the flags and gates of its program, so that it can refuse others when it renders.
 func writeChartFlags() error {
@@ -24,11 +22,11 @@ func writeChartFlags() error {
 	if err != nil {
 		return err
 	}
-	gates := sets.New[string]()
+	providerGates := sets.New[string]()
 	for _, gate := range options.KarpenterFeatureGates {
-		gates.Insert(gate.Name)
+		providerGates.Insert(gate.Name)
 	}
-	if err := writeFlagsFile(providerName, captures(providerFlag, providerHelp), gates); err != nil {
+	if err := writeFlagsFile(providerName, captures(providerFlag, providerHelp), providerGates); err != nil {
 		return err
 	}
 
@@ -40,12 +38,19 @@ func writeChartFlags() error {
 	if err != nil {
 		return err
 	}
-	// The library's deprecated flags still work, though the help leaves them out.
-	flags := captures(anyCCMFlag, ccmHelp)
+	// The library's deprecated flags and its graduated gates still work, though the help leaves them out.
+	flags, gates := captures(anyCCMFlag, ccmHelp), sets.New[string]()
 	for _, set := range stock.Flags(nil, nil, nil, nil, nil).FlagSets {
-		set.VisitAll(func(flag *pflag.Flag) { flags.Insert(flag.Name) })
+		set.VisitAll(func(flag *pflag.Flag) {
+			flags.Insert(flag.Name)
+			if known, ok := flag.Value.(featuregate.MutableFeatureGate); ok {
+				for gate := range known.GetAll() {
+					gates.Insert(string(gate))
+				}
+			}
+		})
 	}
-	return writeFlagsFile(ccmName, flags, captures(ccmGate, ccmHelp))
+	return writeFlagsFile(ccmName, flags, gates)
 }
 
 func captures(pattern *regexp.Regexp, text string) sets.Set[string] {
@@ -58,7 +63,7 @@ func captures(pattern *regexp.Regexp, text string) sets.Set[string] {
 
 func writeFlagsFile(chart string, flags, gates sets.Set[string]) error {
 	if !flags.Has("oxide-qps") || len(gates) == 0 {
-		return fmt.Errorf("found only %d flags and %d gates in the help of %s", len(flags), len(gates), chart)
+		return fmt.Errorf("found only %d flags and %d gates of %s", len(flags), len(gates), chart)
 	}
 	// With these the program would print something and exit.
 	flags.Delete("help", "version")

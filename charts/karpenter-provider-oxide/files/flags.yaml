@@ -12,6 +12,7 @@ featureGates:
 flags:
 - batch-idle-duration
 - batch-max-duration
+- bind-address
 - cpu-requests
 - disable-cluster-state-observability
 - disable-controller-warmup

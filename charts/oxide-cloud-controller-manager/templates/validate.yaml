@@ -15,7 +15,7 @@
 {{- end }}
 {{- $gates := list }}
 {{- range get .Values.flags "feature-gates" | toString | nospace | splitList "," | compact }}
-{{- $gates = append $gates (splitList "=" . | first | trimPrefix "kube:") }}
+{{- $gates = append $gates (splitList "=" . | first) }}
 {{- end }}
 {{- range $gates }}
 {{- if not (has . $known.featureGates) }}
