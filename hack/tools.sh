@@ -19,6 +19,11 @@ for tool in "$@"; do
 			go install helm.sh/helm/v4/cmd/helm@v4.2.4
 		fi
 		;;
+	# Its module has replace directives, so `go install` cannot build it.
+	talosctl)
+		micromamba create --yes --quiet --prefix "$tools/talosctl-env" --override-channels --channel conda-forge talosctl=1.12.6
+		ln -sf talosctl-env/bin/talosctl "$tools/talosctl"
+		;;
 	*) echo "unknown tool: $tool" >&2; exit 1 ;;
 	esac
 done

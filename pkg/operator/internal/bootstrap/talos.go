@@ -42,11 +42,9 @@ func renderTalos(j join) ([]byte, error) {
 	}
 	documents := config.documents
 	for _, d := range j.disks {
-		volume, err := newTalosVolume(d, documents)
-		if err != nil {
+		if documents, err = withTalosVolume(documents, d); err != nil {
 			return nil, err
 		}
-		documents = append(documents, volume)
 	}
 	for _, document := range documents {
 		// The comments that talosctl writes would take most of the rack's limit.

@@ -3,6 +3,7 @@ package bootstrap
 import (
 	"fmt"
 	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -26,27 +27,49 @@ type talosVolume struct {
 
 var talosMountPath = regexp.MustCompile(`^/var/mnt/([A-Za-z0-9-]{1,34})$`)
 
-func newTalosVolume(d disk, existing []*yaml.Node) (*yaml.Node, error) {
+// withTalosVolume returns the documents with the volume that puts a data disk to use.
+//
+// The config may have that volume already: Talos 1.14 generates one for EPHEMERAL, to set its mount options. We then set
+// only where it lies and that it fills the disk, since Karpenter plans with the disk's size.
+func withTalosVolume(documents []*yaml.Node, d disk) ([]*yaml.Node, error) {
+	volume, err := newTalosVolume(d)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(documents, func(document *yaml.Node) bool {
+		return lookup(document, "kind").Value == volume.Kind && lookup(document, "name").Value == volume.Name
+	})
+	if i < 0 {
+		document, err := yamlNode(volume)
+		return append(documents, document), err
+	}
+	existing := place{document: documents[i]}
+	if !existing.at("provisioning", "diskSelector", "match").isEmpty() {
+		return nil, invalid(ReasonInvalidSettings, "both the data disk %s and the Talos machine config choose a disk for the volume %s: remove its diskSelector", d.Name, volume.Name)
+	}
+	if volumeType := existing.at("volumeType").node().Value; volumeType != "" && volumeType != "partition" {
+		return nil, invalid(ReasonInvalidSettings, "the data disk %s needs the Talos volume %s to be a partition: remove its volumeType", d.Name, volume.Name)
+	}
+	existing.at("provisioning").node().Content = nil
+	return documents, existing.merge(volume)
+}
+
+func newTalosVolume(d disk) (talosVolume, error) {
 	volume := talosVolume{APIVersion: "v1alpha1", Kind: "VolumeConfig", Name: "EPHEMERAL"}
 	if d.prefilled {
-		return nil, invalid(ReasonInvalidSettings, "Talos mounts only blank data disks, and %s is made from an image or a snapshot", d.Name)
+		return volume, invalid(ReasonInvalidSettings, "Talos mounts only blank data disks, and %s is made from an image or a snapshot", d.Name)
 	}
 	if d.KubeletStorage && d.MountPath != kubeletDiskPath {
-		return nil, invalid(ReasonInvalidSettings, "on Talos, the data disk %s cannot have both kubeletStorage and a mountPath", d.Name)
+		return volume, invalid(ReasonInvalidSettings, "on Talos, the data disk %s cannot have both kubeletStorage and a mountPath", d.Name)
 	}
 	if !d.KubeletStorage {
 		path := talosMountPath.FindStringSubmatch(d.MountPath)
 		if path == nil {
-			return nil, invalid(ReasonInvalidSettings, "Talos mounts data disks only at /var/mnt/NAME, not at %q", d.MountPath)
+			return volume, invalid(ReasonInvalidSettings, "Talos mounts data disks only at /var/mnt/NAME, not at %q", d.MountPath)
 		}
 		volume.Kind, volume.Name, volume.Filesystem.Type = "UserVolumeConfig", path[1], d.Filesystem
 	}
-	for _, document := range existing {
-		if lookup(document, "kind").Value == volume.Kind && lookup(document, "name").Value == volume.Name {
-			return nil, invalid(ReasonInvalidSettings, "both a data disk and the Talos machine config define the volume %s", volume.Name)
-		}
-	}
 	volume.Provisioning.DiskSelector.Match = fmt.Sprintf("disk.serial == %q", d.Serial)
 	volume.Provisioning.MinSize, volume.Provisioning.Grow = "512MiB", true
-	return yamlNode(volume)
+	return volume, nil
 }
