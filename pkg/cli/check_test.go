@@ -8,13 +8,16 @@ import (
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/check"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 func TestCheckPassesAHealthyCluster(t *testing.T) {
@@ -177,16 +180,23 @@ func TestCheckFindsTroubleInTheDistribution(t *testing.T) {
 			w.add(n)
 			w.install(w.Rack.Token(), provider(), ccm())
 		}},
-		"a Node in another project": {want: "warn cloud-provider: no instance in project demo: away | one project", prepare: func(w *world) { w.add(w.fixedNode(rack.InstanceSpec{Name: "away", Project: "other"})) }},
-		"a Node of another cloud":   {want: "warn cloud-provider: leaves alone: metal | ", prepare: func(w *world) { w.add(node("metal", "metal3://x")) }},
-		"K3s as it comes":           {want: "fail built-ins: K3s runs its own cloud controller | /etc/rancher/k3s/config.yaml", prepare: server("k3s", `"server"`)},
-		"K3s with ServiceLB":        {want: "fail built-ins: runs ServiceLB | Add `servicelb`", prepare: server("k3s", `"server","--disable-cloud-controller","true"`)},
-		"K3s prepared":              {want: "ok built-ins: runs no cloud controller", prepare: server("k3s", clean)},
-		"RKE2 as it comes":          {want: "fail built-ins: RKE2 runs its own | /etc/rancher/rke2/", prepare: server("rke2", `"server","--disable-cloud-controller","false"`)},
-		"RKE2 with ServiceLB":       {want: "fail built-ins: runs ServiceLB | Remove `enable-servicelb`", prepare: server("rke2", `"server","--cloud-provider-name","external","--enable-servicelb"`)},
-		"RKE2 prepared":             {want: "ok service-proxy: iptables mode", prepare: server("rke2", `"server","--cloud-provider-name=external"`)},
-		"IPVS in K3s":               {want: "fail service-proxy: IPVS | nftables", prepare: server("k3s", clean+`,"--kube-proxy-arg","proxy-mode=ipvs"`)},
-		"IPVS by flag":              {want: "fail service-proxy: IPVS | nftables", prepare: func(w *world) { w.add(daemonSet("kube-proxy", "--proxy-mode", "ipvs")) }},
+		"a Node in another project":          {want: "warn cloud-provider: no instance in project demo: away | one project", prepare: func(w *world) { w.add(w.fixedNode(rack.InstanceSpec{Name: "away", Project: "other"})) }},
+		"a Node of another cloud":            {want: "warn cloud-provider: leaves alone: metal | ", prepare: func(w *world) { w.add(node("metal", "metal3://x")) }},
+		"K3s as it comes":                    {want: "fail built-ins: K3s runs its own cloud controller | /etc/rancher/k3s/config.yaml", prepare: server("k3s", `"server"`)},
+		"K3s with ServiceLB":                 {want: "fail built-ins: runs ServiceLB | Add `servicelb`", prepare: server("k3s", `"server","--disable-cloud-controller","true"`)},
+		"K3s prepared":                       {want: "ok built-ins: runs no cloud controller", prepare: server("k3s", clean)},
+		"RKE2 as it comes":                   {want: "fail built-ins: RKE2 runs its own | /etc/rancher/rke2/", prepare: server("rke2", `"server","--disable-cloud-controller","false"`)},
+		"RKE2 with ServiceLB":                {want: "fail built-ins: runs ServiceLB | Remove `enable-servicelb`", prepare: server("rke2", `"server","--cloud-provider-name","external","--enable-servicelb"`)},
+		"RKE2 prepared":                      {want: "ok service-proxy: iptables mode", prepare: server("rke2", `"server","--cloud-provider-name=external","--disable-cloud-controller","true"`)},
+		"RKE2 with only the provider's name": {want: "fail built-ins: RKE2 runs its own cloud controller | disable-cloud-controller: true", prepare: server("rke2", `"server","--cloud-provider-name","external"`)},
+		"Talos, perhaps under Omni": {want: "skip omni: deletes NotReady nodes of NodePool bare:", prepare: func(w *world) {
+			annotated, byConfig := nodePool("annotated"), w.talosNode()
+			annotated.Spec.Template.Annotations = map[string]string{"omni.sidero.dev/node-audit-skip": ""}
+			byConfig.Labels["karpenter.sh/nodepool"], byConfig.Annotations = "by-config", annotated.Spec.Template.Annotations
+			w.add(byConfig, nodeClass("default"), annotated, nodePool("bare"), nodePool("by-config"))
+		}},
+		"IPVS in K3s":  {want: "fail service-proxy: IPVS | nftables", prepare: server("k3s", clean+`,"--kube-proxy-arg","proxy-mode=ipvs"`)},
+		"IPVS by flag": {want: "fail service-proxy: IPVS | nftables", prepare: func(w *world) { w.add(daemonSet("kube-proxy", "--proxy-mode", "ipvs")) }},
 		"IPVS by config": {want: "fail service-proxy: IPVS | nftables", prepare: func(w *world) {
 			w.add(daemonSet("kube-proxy"), configMap("kube-system", "kube-proxy", map[string]string{"config.conf": "kind: KubeProxyConfiguration\nmode: ipvs\n"}))
 		}},
@@ -209,6 +219,19 @@ func TestCheckFindsTroubleInTheInstallation(t *testing.T) {
 		"no ready pod": {want: "fail controllers: has no ready pod | describe pods", prepare: func(w *world) {
 			down := ccm()
 			down.Status.ReadyReplicas = 0
+			w.install(w.Rack.Token(), provider(), down)
+		}},
+		"a CCM that Pod Security refuses": {want: "fail controllers: has no ready pod | namespace kube-system pod-security.kubernetes.io/enforce=privileged", prepare: func(w *world) {
+			refused := ccm()
+			refused.Status = appsv1.DeploymentStatus{Conditions: []appsv1.DeploymentCondition{{
+				Type: appsv1.DeploymentReplicaFailure, Message: `pods "ccm" is forbidden: violates PodSecurity "baseline:latest": host namespaces (hostNetwork=true)`,
+			}}}
+			w.install(w.Rack.Token(), provider(), refused)
+		}},
+		"a CCM with no way to the API server": {want: "fail controllers: has no ready pod | apiServer to localhost:7445", prepare: func(w *world) {
+			down := ccm()
+			down.Status.ReadyReplicas, down.Spec.Template.Spec.HostNetwork = 0, true
+			w.add(w.talosNode())
 			w.install(w.Rack.Token(), provider(), down)
 		}},
 		"a Node in another zone than its claim": {want: "fail agreement: is a on NodeClaim worker, but the CCM set b | oxide.zone", prepare: func(w *world) {
@@ -234,4 +257,44 @@ func TestCheckFindsTroubleInTheInstallation(t *testing.T) {
 			w.add(web)
 		}},
 	})
+}
+
+func TestADaemonSetInAServicesWayIsNamed(t *testing.T) {
+	const named = "DaemonSet kube-system/ingress has the host port 443/TCP on 3 nodes"
+	type pair struct {
+		*appsv1.DaemonSet
+		service *corev1.Service
+		port    *corev1.ContainerPort
+	}
+	for name, test := range map[string]struct {
+		change   func(pair)
+		inTheWay bool
+	}{
+		"a host port": {func(pair) {}, true},
+		"the host's network": {func(p pair) {
+			p.Spec.Template.Spec.HostNetwork, *p.port = true, corev1.ContainerPort{ContainerPort: 443}
+		}, true},
+		"like labels, elsewhere":      {func(p pair) { p.service.Spec.Selector = p.Spec.Template.Labels }, true},
+		"the Service's own pods":      {func(p pair) { p.service.Namespace, p.service.Spec.Selector = p.Namespace, p.Spec.Template.Labels }, false},
+		"a port of the pod alone":     {func(p pair) { *p.port = corev1.ContainerPort{ContainerPort: 443} }, false},
+		"another protocol":            {func(p pair) { p.port.Protocol = corev1.ProtocolUDP }, false},
+		"loopback":                    {func(p pair) { p.port.HostIP = "127.0.0.1" }, false},
+		"no node to run on":           {func(p pair) { p.Status.DesiredNumberScheduled = 0 }, false},
+		"a Service that found a node": {func(p pair) { p.service.Status.Conditions[0].Status = metav1.ConditionTrue }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, ingress, web := newWorld(t), daemonSet("ingress"), service("web")
+			ports := []corev1.ContainerPort{{ContainerPort: 8443, HostPort: 443}}
+			ingress.Spec.Template.Labels, ingress.Spec.Template.Spec.Containers[0].Ports = map[string]string{"app": "ingress"}, ports
+			ingress.Status.DesiredNumberScheduled = 3
+			web.Status.Conditions = []metav1.Condition{{Type: servicespec.ReadyCondition, Status: metav1.ConditionFalse, Message: "0/3 nodes can serve"}}
+			test.change(pair{ingress, web, &ports[0]})
+			w.add(ingress)
+			w.addService(web)
+			check, status := w.run("check"), w.run("status")
+			if strings.Contains(check.stdout, named) != test.inTheWay || (check.code == exitCheckFailed) != test.inTheWay || strings.Contains(status.stdout, named) != test.inTheWay {
+				t.Errorf("got:\n%s%s", check.stdout, status.stdout)
+			}
+		})
+	}
 }

@@ -71,6 +71,12 @@ func (w *world) server(distribution, args string) {
 	w.add(n)
 }
 
+func (w *world) talosNode() *corev1.Node {
+	n := w.fixedNode(rack.InstanceSpec{Name: "talos"})
+	n.Status.NodeInfo.OSImage = "Talos (v1.12.3)"
+	return n
+}
+
 func conditions(trueTypes ...string) []status.Condition {
 	var all []status.Condition
 	for _, conditionType := range trueTypes {

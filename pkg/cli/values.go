@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/check"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/values"
 )
@@ -52,6 +54,7 @@ The Secret goes to standard output and alone holds the token. It is for kube-sys
 	flags.StringVar(&o.Oxide.ClusterID, "cluster-id", "", "Cluster ID for both controllers (default: they use the UID of kube-system)")
 	flags.StringVar(&o.Oxide.Region, "region", "", "Region label of the nodes (default $OXIDE_REGION, or the silo's name)")
 	flags.StringVar(&o.Oxide.Zone, "zone", "", "Zone label of the nodes (default $OXIDE_ZONE, or the silo's name)")
+	flags.Var(&o.APIServer, "api-server", "Where the CCM reaches the API server (default: its cluster IP, or a direct address if there is no kube-proxy)")
 	return command
 }
 
@@ -100,6 +103,7 @@ func (a *app) values(ctx context.Context, o valuesOptions) error {
 		if err := a.compareWithInstalled(ctx, s, secret); err != nil {
 			return err
 		}
+		a.findAPIServer(ctx, &o)
 	}
 	if err := a.saveValues(o, s); err != nil {
 		return err
@@ -124,6 +128,27 @@ func (a *app) compareWithInstalled(ctx context.Context, s session, secret *corev
 		}
 	}
 	return nil
+}
+
+// findAPIServer spares a first install in a cluster with no kube-proxy from a CCM that cannot reach the API server.
+// It leaves alone a values file that exists, which a later run would otherwise find to disagree.
+func (a *app) findAPIServer(ctx context.Context, o *valuesOptions) {
+	kube, err := a.dialKube(glanceTimeout)
+	if err != nil || o.valuesFile == "" || o.APIServer.Host != "" {
+		return
+	}
+	if _, err := os.Stat(o.valuesFile); err == nil && !o.overwrite {
+		return
+	}
+	c, err := cluster.Read(ctx, kube)
+	if err != nil || c.Proxy().Name == cluster.KubeProxy {
+		return
+	}
+	if o.APIServer.Set(c.DirectAPIServer()) != nil {
+		a.warn("the cluster has no kube-proxy. Unless something else serves cluster IPs before the CCM runs, pass --api-server")
+		return
+	}
+	fmt.Fprintf(a.ErrOut, "The cluster has no kube-proxy, so the CCM will reach the API server at %s. --api-server changes that.\n", &o.APIServer)
 }
 
 func (a *app) saveValues(o valuesOptions, s session) (err error) {

@@ -37,6 +37,7 @@ func TestValuesPutsTheTokenInTheSecretAndNowhereElse(t *testing.T) {
 	w := newWorld(t)
 	token := w.newToken(enoughRoles, 0)
 	w.login(profile("lab", token))
+	w.add(daemonSet("kube-proxy"))
 	o := w.run("values", "--registry", "registry.example/k8s", "--zone", "true", "--cluster-id", "0123").want(exitOK, "token from profile lab")
 
 	var secret corev1.Secret
@@ -193,4 +194,47 @@ func TestOnlyTheCCMsTokenMustWriteTheFirewall(t *testing.T) {
 	w.add(theirs)
 	w.install(w.newToken(enoughRoles, 0), provider(), writer)
 	w.run("check").want(exitOK, "Secret cloud/oxide-credentials expires", "values -n cloud --secret-name oxide-credentials")
+}
+
+func TestWithNoKubeProxyTheValuesSayWhereTheAPIServerIs(t *testing.T) {
+	kubeadm := func(server string) func(*world) {
+		return func(w *world) {
+			w.add(configMap("kube-public", "cluster-info", map[string]string{"kubeconfig": "clusters: [{name: '', cluster: {server: '" + server + "'}}]"}))
+		}
+	}
+	for _, test := range []struct {
+		name       string
+		prepare    func(*world)
+		args, want string
+	}{
+		{"kubeadm", kubeadm("https://172.30.0.5:6443"), "", "172.30.0.5:6443"},
+		{"kubeadm on IPv6 and the default port", kubeadm("https://[fd00::5]"), "", "[fd00::5]:443"},
+		{"Talos", func(w *world) { w.add(w.talosNode()) }, "", "localhost:7445"},
+		{"RKE2", func(w *world) { w.server("rke2", `["server","--disable-kube-proxy","true"]`) }, "", "127.0.0.1:6443"},
+		{"K3s", func(w *world) { w.server("k3s", `["server","--disable-kube-proxy"]`) }, "", "127.0.0.1:6444"},
+		{"K3s with its kube-proxy", func(w *world) { w.server("k3s", `["server"]`) }, "", ""},
+		{"the flag", func(w *world) { w.add(w.talosNode()) }, "--api-server api.example:443", "api.example:443"},
+		{"a Secret for any cluster", func(w *world) { w.add(w.talosNode()) }, "--secret-file secret.yaml", ""},
+		{"a file from before", func(w *world) {
+			w.add(w.talosNode())
+			w.write("oxide-values.yaml", "oxide: {secretName: oxide-credentials}")
+		}, "", ""},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld(t)
+			test.prepare(w)
+			w.run(strings.Fields("values " + test.args)...).want(exitOK)
+			var saved values.Values
+			w.must(yaml.UnmarshalStrict([]byte(w.read("oxide-values.yaml")), &saved))
+			if got := saved.APIServer.String(); got != test.want {
+				t.Errorf("got %q, want %q", got, test.want)
+			}
+			w.run("values").want(exitOK, "is up to date")
+		})
+	}
+	w := newWorld(t)
+	w.run("values").want(exitOK, "warning: the cluster has no kube-proxy", "pass --api-server")
+	for _, address := range []string{"https://api.example:6443", "api.example", ":6443", "api.example:0", "a b:1"} {
+		w.run("values", "--api-server", address).want(exitUsage, "use a host and a port")
+	}
 }

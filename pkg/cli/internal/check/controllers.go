@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -29,13 +33,26 @@ func (f *facts) controllers() []Finding {
 		case c.SecretMissing:
 			found.add(Failure, "Run `"+c.SecretCommand()+"`.", "%s needs the Secret %s, which does not exist", name, c.Secret)
 		case ready == 0:
-			found.add(Failure, fmt.Sprintf("See why with `kubectl -n %s describe pods -l %s`.", c.Deployment.Namespace, c.Selector()),
-				"%s has no ready pod", name)
+			found.add(Failure, f.fixForNoPod(c), "%s has no ready pod", name)
 		default:
 			found.add(OK, "", "%s has %s", name, output.Count(ready, "ready pod"))
 		}
 	}
 	return found.all
+}
+
+// fixForNoPod knows the two ways in which a new cluster stops a pod on the host's network.
+func (f *facts) fixForNoPod(c *cluster.Controller) string {
+	pod := c.Deployment.Spec.Template.Spec
+	if slices.ContainsFunc(c.Deployment.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return strings.Contains(c.Message, "violates PodSecurity") }) {
+		return fmt.Sprintf("Pod Security refuses its pods. Run `kubectl label --overwrite namespace %s pod-security.kubernetes.io/enforce=privileged`.", c.Deployment.Namespace)
+	}
+	fix := fmt.Sprintf("See why with `kubectl -n %s describe pods -l %s`.", c.Deployment.Namespace, c.Selector())
+	direct := slices.ContainsFunc(pod.Containers[0].Env, func(v corev1.EnvVar) bool { return v.Name == "KUBERNETES_SERVICE_HOST" })
+	if pod.HostNetwork && !direct && f.Proxy().Name != cluster.KubeProxy {
+		fix += " With no kube-proxy, it may not reach the API server's cluster IP: set the chart value apiServer to " + cmp.Or(f.DirectAPIServer(), "a direct address") + "."
+	}
+	return fix
 }
 
 // agreement compares the two binaries by their settings, and by what they have left on Nodes and on the rack.
@@ -124,6 +141,25 @@ func (f *facts) nodeClasses() []Finding {
 	return found.orOK("%s ready, for %s", output.Count(len(f.NodeClasses), "OxideNodeClass"), output.Count(len(f.NodePools), "NodePool"))
 }
 
+// omni is only a note, since nothing in a Talos cluster shows whether Omni manages it.
+func (f *facts) omni() []Finding {
+	var exposed []string
+	for _, pool := range f.NodePools {
+		// The worker config may set the annotation, which then shows only on Nodes.
+		_, exempt := pool.Spec.Template.Annotations[cluster.OmniAuditSkip]
+		if !exempt && !slices.ContainsFunc(f.Nodes, func(node corev1.Node) bool {
+			return node.Labels[karpv1.NodePoolLabelKey] == pool.Name && metav1.HasAnnotation(node.ObjectMeta, cluster.OmniAuditSkip)
+		}) {
+			exposed = append(exposed, pool.Name)
+		}
+	}
+	if family, _ := f.Family(); family != v1alpha1.FamilyTalos || len(exposed) == 0 {
+		return nil
+	}
+	return one("omni", Skipped, "", "if Omni manages this cluster, it deletes NotReady nodes of NodePool %s: they need the annotation %s, and the cluster features.enableNodeAuditSkip",
+		output.Some(exposed), cluster.OmniAuditSkip)
+}
+
 func (f *facts) services() []Finding {
 	found := findings{check: "services"}
 	if len(f.Services) == 0 {
@@ -132,6 +168,9 @@ func (f *facts) services() []Finding {
 	for i := range f.Services {
 		if _, err := servicespec.Parse(&f.Services[i]); err != nil {
 			found.add(Failure, "Correct the Service. Until then the CCM changes none of its addresses.", "Service %s: %v", cluster.Name(&f.Services[i]), err)
+		}
+		for _, conflict := range f.HostPortConflicts(&f.Services[i]) {
+			found.add(Failure, "Give the Service another port, or let it select that DaemonSet's pods.", "Service %s is not served, and %s", cluster.Name(&f.Services[i]), conflict)
 		}
 	}
 	return found.orOK("%s with valid settings", output.Count(len(f.Services), "LoadBalancer Service"))

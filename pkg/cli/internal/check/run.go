@@ -43,7 +43,7 @@ func (c Checker) Run(ctx context.Context) Report {
 		report.add(one("cluster", Failure, "Check --kubeconfig and --context, and that your user may read the whole cluster.", "%v", clusterErr))
 		return report
 	}
-	report.add(f.distribution(), f.cloudProvider(sawProject), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.services())
+	report.add(f.distribution(), f.cloudProvider(sawProject), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
 	return report
 }
 

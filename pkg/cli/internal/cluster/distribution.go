@@ -3,11 +3,14 @@ package cluster
 import (
 	"cmp"
 	"encoding/json"
+	"net"
+	"net/url"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -70,7 +73,8 @@ func (c Cluster) BuiltIns() (cloudController, serviceLB []string) {
 		if !args.isServer() {
 			continue
 		}
-		if !args.isOn("disable-cloud-controller") && (!isRKE2 || flagValue(args, "cloud-provider-name") == "") {
+		// RKE2's cloud-provider-name only tells its kubelets and controller manager: its own cloud controller still runs.
+		if !args.isOn("disable-cloud-controller") {
 			cloudController = append(cloudController, node.Name)
 		}
 		if args.isOn("enable-servicelb") || (!isRKE2 && !args.disables("servicelb")) {
@@ -120,6 +124,32 @@ func (c Cluster) embeddedProxy() Proxy {
 	}
 	return proxy
 }
+
+// DirectAPIServer is where a pod on the host's network reaches the API server with no service proxy, as host:port, or "".
+func (c Cluster) DirectAPIServer() string {
+	family, _ := c.Family()
+	if address, found := nodeLocalAPIServers[family]; found {
+		return address
+	}
+	config, err := clientcmd.Load([]byte(c.Settings[clusterInfo]["kubeconfig"]))
+	if err != nil {
+		return ""
+	}
+	for _, cluster := range config.Clusters {
+		if server, err := url.Parse(cluster.Server); err == nil && server.Hostname() != "" {
+			return net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
+		}
+	}
+	return ""
+}
+
+// nodeLocalAPIServers are the load balancers that these distributions run on every node. Talos calls its own KubePrism.
+var nodeLocalAPIServers = map[v1alpha1.BootstrapFamily]string{
+	v1alpha1.FamilyRKE2: "127.0.0.1:6443", v1alpha1.FamilyK3s: "127.0.0.1:6444", v1alpha1.FamilyTalos: "localhost:7445",
+}
+
+// OmniAuditSkip is the annotation that keeps Omni, which manages Talos clusters, from deleting a NotReady Node it did not make.
+const OmniAuditSkip = "omni.sidero.dev/node-audit-skip"
 
 // StartupTaints are the taints that the CNI keeps on a node until its agent is up, with the CNI's name.
 func (c Cluster) StartupTaints() (cni string, taints []corev1.Taint) {

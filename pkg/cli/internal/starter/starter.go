@@ -92,6 +92,8 @@ func Build(facts Facts, choices Choices) (Manifests, error) {
 	if family == v1alpha1.FamilyTalos {
 		ref := &v1alpha1.SecretKeyRef{Name: "talos-worker", Key: "worker.yaml"}
 		m.NodeClass.Spec.Bootstrap.TalosConfigSecretRef = ref
+		m.NodePool.Spec.Template.Annotations = map[string]string{cluster.OmniAuditSkip: "true"}
+		m.Notes = append(m.Notes, "The annotation keeps Omni from deleting these nodes, if the cluster has features.enableNodeAuditSkip. Without Omni it does nothing.")
 		m.Warnings = append(m.Warnings, fmt.Sprintf(
 			"Talos needs your worker machine config in the provider's namespace: kubectl -n %s create secret generic %s --from-file=%s", facts.ProviderNamespace, ref.Name, ref.Key))
 	}

@@ -19,7 +19,9 @@ func withoutEmptyParts(object runtime.Object) (item unstructured.Unstructured, e
 		err = item.UnmarshalJSON(text)
 	}
 	unstructured.RemoveNestedField(item.Object, "status")
-	unstructured.RemoveNestedField(item.Object, "spec", "template", "metadata")
+	if metadata, _, _ := unstructured.NestedMap(item.Object, "spec", "template", "metadata"); len(metadata) == 0 {
+		unstructured.RemoveNestedField(item.Object, "spec", "template", "metadata")
+	}
 	return item, err
 }
 

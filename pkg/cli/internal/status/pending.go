@@ -178,7 +178,7 @@ func (f Facts) serviceReason(service *corev1.Service) string {
 	case service.DeletionTimestamp != nil:
 		return strings.TrimSuffix("is being removed: "+f.Events.Warning(service.UID), ": ")
 	case ready != nil && ready.Status != metav1.ConditionTrue:
-		return ready.Message
+		return strings.Join(append([]string{ready.Message}, f.HostPortConflicts(service)...), "; ")
 	case len(service.Status.LoadBalancer.Ingress) == 0:
 		return cmp.Or(f.Events.Warning(service.UID), "has no address yet; if this lasts, see whether the CCM runs")
 	}

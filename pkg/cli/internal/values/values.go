@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
@@ -45,9 +49,37 @@ func SaveSecret(path string, format output.Format, secret *corev1.Secret) error 
 
 // Values are the settings that the two charts share.
 type Values struct {
-	Registry string `json:"registry,omitempty"`
-	Oxide    Oxide  `json:"oxide"`
+	Registry  string    `json:"registry,omitempty"`
+	Oxide     Oxide     `json:"oxide"`
+	APIServer APIServer `json:"apiServer,omitzero"`
 }
+
+// APIServer is where pods on the host's network reach the API server. It is also a flag's value.
+type APIServer struct {
+	Host string `json:"host"`
+	Port int    `json:"port"`
+}
+
+// Set parses host:port.
+func (s *APIServer) Set(address string) error {
+	host, port, err := net.SplitHostPort(address)
+	number, _ := strconv.Atoi(port)
+	if err != nil || len(validation.IsValidPortNum(number)) > 0 || (net.ParseIP(host) == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(host))) > 0) {
+		return errors.New("use a host and a port, such as 172.30.0.5:6443")
+	}
+	*s = APIServer{host, number}
+	return nil
+}
+
+func (s *APIServer) String() string {
+	if s.Host == "" {
+		return ""
+	}
+	return net.JoinHostPort(s.Host, strconv.Itoa(s.Port))
+}
+
+// Type names the flag's value in the help.
+func (s *APIServer) Type() string { return "host:port" }
 
 // Oxide says how the controllers reach the rack and name the cluster.
 type Oxide struct {
@@ -105,5 +137,6 @@ func (v Values) isIn(text []byte) bool {
 	}
 	has := func(saved, wanted string) bool { return wanted == "" || saved == wanted }
 	return has(saved.Registry, v.Registry) && has(saved.Oxide.SecretName, v.Oxide.SecretName) && has(saved.Oxide.CABundle, v.Oxide.CABundle) &&
-		has(saved.Oxide.ClusterID, v.Oxide.ClusterID) && has(saved.Oxide.Region, v.Oxide.Region) && has(saved.Oxide.Zone, v.Oxide.Zone)
+		has(saved.Oxide.ClusterID, v.Oxide.ClusterID) && has(saved.Oxide.Region, v.Oxide.Region) && has(saved.Oxide.Zone, v.Oxide.Zone) &&
+		has(saved.APIServer.String(), v.APIServer.String())
 }
