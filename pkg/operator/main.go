@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 )
 
 const program = "karpenter-provider-oxide"
@@ -15,7 +17,7 @@ func Main(version string) int {
 	if len(os.Args) > 1 && os.Args[1] == applyCRDsCommand {
 		return applyCRDsMain(os.Args[2:])
 	}
-	setKarpenterDefaults()
+	corepatch.SetDefaults()
 	s, err := parse(os.Args[1:])
 	switch {
 	case errors.Is(err, flag.ErrHelp):

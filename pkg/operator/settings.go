@@ -8,36 +8,30 @@ import (
 	"io"
 	"net"
 	"os"
-	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
-	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/garbagecollection"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/health"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/join"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/registration"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
-// typesPerClaim is how many of the cheapest fitting types a NodeClaim lists. Every write of a claim carries
-// the list, and a launch takes the first that has room. It is above the 50 that minValues can ask for.
-const typesPerClaim = 60
-
 // settings are the flags that the provider adds to Karpenter's.
 type settings struct {
-	version     bool
-	bindAddress string
-	rack        oxide.Config
-	provider    cloudprovider.Settings
-	catalogue   instancetype.Settings
-	nodeClass   nodeclass.Settings
-	join        join.Settings
-	health      health.Settings
-	collection  garbagecollection.Settings
+	version      bool
+	bindAddress  string
+	rack         oxide.Config
+	provider     cloudprovider.Settings
+	catalogue    instancetype.Settings
+	nodeClass    nodeclass.Settings
+	registration registration.Settings
+	health       health.Settings
+	collection   garbagecollection.Settings
 }
 
 func (s *settings) addFlags(fs *flag.FlagSet) {
@@ -49,7 +43,7 @@ func (s *settings) addFlags(fs *flag.FlagSet) {
 	s.provider.AddFlags(fs)
 	s.catalogue.AddFlags(fs)
 	s.nodeClass.AddFlags(fs)
-	s.join.AddFlags(fs)
+	s.registration.AddFlags(fs)
 	s.health.AddFlags(fs)
 	s.collection.AddFlags(fs)
 }
@@ -84,18 +78,6 @@ func (s *settings) validateBindAddress() error {
 		return fmt.Errorf("--bind-address or BIND_ADDRESS is %q, and must be an IP address without a port", s.bindAddress)
 	}
 	return nil
-}
-
-// setKarpenterDefaults turns on the gates that a full rack needs to roll and repair. --feature-gates still wins.
-func setKarpenterDefaults() {
-	scheduling.MaxInstanceTypes = typesPerClaim
-	for _, gate := range []*options.FeatureGate{
-		&options.NodeRepairFeatureGate, &options.TerminateFirstDriftFeatureGate, &options.TerminateFirstRepairFeatureGate,
-	} {
-		listed := slices.Index(options.KarpenterFeatureGates, *gate)
-		gate.Default = true
-		options.KarpenterFeatureGates[listed] = *gate
-	}
 }
 
 // knownFlags lets Karpenter, which parses the command line again for each context it makes, pass over our flags.

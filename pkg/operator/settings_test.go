@@ -35,14 +35,10 @@ func TestTheBindAddressFlagWinsOverItsVariable(t *testing.T) {
 	}
 }
 
-func TestTheGatesForAFullRackAreOnUnlessTurnedOff(t *testing.T) {
-	setKarpenterDefaults()
+func TestKarpenterPassesOverOurFlags(t *testing.T) {
 	defer func(args []string) { os.Args = args }(os.Args)
-	for arg, repair := range map[string]bool{"--quota-reserve=10%": true, "--feature-gates=StaticCapacity=true": true, "--feature-gates=NodeRepair=false": false} {
-		os.Args = []string{program, arg}
-		gates := options.FromContext(injection.WithOptionsOrDie(t.Context(), &options.Options{}, knownFlags{})).FeatureGates
-		if gates.NodeRepair != repair || !gates.TerminateFirstDrift || !gates.TerminateFirstRepair || !gates.ReservedCapacity {
-			t.Errorf("%s gives %+v", arg, gates)
-		}
+	os.Args = []string{program, "--quota-reserve=10%", "--metrics-port=1"}
+	if got := options.FromContext(injection.WithOptionsOrDie(t.Context(), &options.Options{}, knownFlags{})).MetricsPort; got != 1 {
+		t.Errorf("the flag after ours gives %d", got)
 	}
 }

@@ -23,12 +23,13 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/garbagecollection"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/health"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/join"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/jointoken"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/jointoken"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/registration"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/terminatefirst"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/roll"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -44,12 +45,12 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	inv := inventory.New(rack, clk)
 	namespace := cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)
 	userData := bootstrap.NewProvider(bootstrap.Options{Client: kube, Reader: live, Clock: clk, Namespace: namespace})
-	reporter := join.NewReporter(join.Config{
-		Settings: s.join, Kube: kube, Secrets: live, Namespace: namespace, Rack: rack,
+	registrations := registration.NewController(registration.Config{
+		Settings: s.registration, Kube: kube, Secrets: live, Namespace: namespace, Rack: rack,
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry,
 	})
 	provider := cloudprovider.New(cloudprovider.Config{
-		Settings: s.provider, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: reporter.BeforeDelete,
+		Settings: s.provider, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: registrations.BeforeDelete,
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 	})
 	core, err := coreControllers(ctx, op, provider)
@@ -61,29 +62,31 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 			Settings: s.nodeClass, Kube: kube, Rack: rack, Bootstrap: userData, Version: op.KubernetesInterface.Discovery(),
 			Recorder: recorder, Clock: clk,
 		}),
-		reporter,
+		registrations,
 		jointoken.NewController(jointoken.Options{Client: kube, Reader: live, Clock: clk, ReportOnly: s.collection.ReportOnly}),
 		health.NewController(health.Config{
 			Settings: s.health, Kube: kube, Inventory: inv,
 			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 		}),
 		garbagecollection.NewController(garbagecollection.Config{
-			Settings: s.collection, Kube: kube, Live: live, Inventory: inv, Terminator: provider.Terminator(),
+			Settings: s.collection, Kube: kube, Live: live, Inventory: inv, Terminator: provider.Terminator,
 			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 		}),
-		roll.NewController(roll.Config{Kube: kube, Provider: provider, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),
+		terminatefirst.NewController(terminatefirst.Config{Kube: kube, Offerings: provider.Offerings, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),
 	)
-	return errors.Join(op.Add(provider.Ledger()), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
+	return errors.Join(op.Add(provider.Quota), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
 }
 
 func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider) ([]controller.Controller, error) {
-	measured := cloudmetrics.Decorate(provider)
+	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(provider, op.GetClient()))
 	overlaid := overlay.Decorate(measured, op.GetClient(), op.InstanceTypeStore)
 	matcher, err := nodehealth.NewRepairPolicyMatcher(ctx, overlaid)
 	if err != nil {
 		return nil, err
 	}
 	cluster := state.NewCluster(op.Clock, op.GetClient(), overlaid, state.WithRepairPolicyMatcher(matcher))
-	return controllers.NewControllers(ctx, op.Manager, op.Clock, provider.CoreClient(), op.EventRecorder,
+	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
+	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
+	return controllers.NewControllers(ctx, op.Manager, op.Clock, kube, op.EventRecorder,
 		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore), nil
 }

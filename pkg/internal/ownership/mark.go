@@ -1,5 +1,10 @@
-// Package ownership says what on a rack is ours. The rack has no tags, so the proof is a mark
-// in the description; a name alone proves nothing.
+// Package ownership says what on a rack is ours.
+//
+// A project may be shared with people and with other clusters, and the rack has no tags. So the proof is a mark in the
+// description, which names the cluster and the UID of the owning object. A name alone proves nothing: only what is
+// marked may be adopted or deleted. Names are derived from the mark, so that a repeated create collides with the first.
+//
+// Marks and names are stored on users' racks, so every later release must go on reading them.
 package ownership
 
 import (

@@ -112,7 +112,7 @@ func classifyNotFound(message, operation, subject string) Class {
 }
 
 // classifyShortage reads the text because all shortages share one code. The texts are no contract,
-// so an unknown one counts as NoSled, which rests a shape and tries it again later.
+// so an unknown one counts as NoSled, which backs off from a shape and tries it again later.
 func classifyShortage(message string) Class {
 	switch {
 	case strings.Contains(message, "Limit Exceeded"):

@@ -1,4 +1,5 @@
-// Package textfile reads the small files that users write by hand.
+// Package textfile reads the small files that users write by hand. An editor or a shell on Windows may have saved
+// one with a byte order mark or as UTF-16, which must not change what it means.
 package textfile
 
 import (

@@ -1,4 +1,10 @@
 // Package bootstrap makes the user data with which an instance joins the cluster.
+//
+// User data is all that the rack tells a guest, and it is written before the instance, and so its ID, exists. Yet
+// Karpenter matches a Node to its claim by provider ID, and expects it to carry the unregistered taint and the
+// reservations that it planned with (pkg/controllers/nodeclaim/lifecycle/registration.go). Each family says those same
+// things in its distribution's own format.
+//
 // Rendering is pure, with one file for each family. Provider gathers what it needs from the cluster.
 package bootstrap
 

@@ -70,7 +70,7 @@ func TestAnUnreadableQuotaLimitsNothing(t *testing.T) {
 	f.wantLaunchable(map[string]bool{"4-16": false})
 }
 
-func TestAShapeThatNoSledTakesRestsWithAllLargerOnes(t *testing.T) {
+func TestAShapeThatNoSledTakesIsBackedOffWithAllLargerOnes(t *testing.T) {
 	f := newFixture(t, cpuQuota(64), sleds(rack.SledGroup{Count: 4, CPUs: 16}))
 	f.wantRefused(f.claim("32-64"), "NoSledFits")
 	f.wantOnRack(0, 0)
@@ -88,7 +88,7 @@ func TestAShapeThatNoSledTakesRestsWithAllLargerOnes(t *testing.T) {
 	f.wantLaunchable(map[string]bool{"32-64": true})
 }
 
-func TestARefusalUnderACPUPlatformRestsOnlyThatPlatform(t *testing.T) {
+func TestARefusalUnderACPUPlatformBacksOffOnlyThatPlatform(t *testing.T) {
 	f := newFixture(t)
 	f.wantRefused(requiring(f.claim("4-16"), v1alpha1.LabelCPUPlatform, corev1.NodeSelectorOpIn, "amd_turin"), "NoSledFits")
 	for platform, wanted := range map[string]bool{"amd_turin": false, "amd_milan": true} {
@@ -122,7 +122,7 @@ func TestAFullSubnetMovesOnToTheNext(t *testing.T) {
 	f.launch(f.claim("2-8"))
 }
 
-func TestARefusedCreateRestsTheNodeClassUntilItIsEdited(t *testing.T) {
+func TestARefusedCreateBacksOffTheNodeClassUntilItIsEdited(t *testing.T) {
 	for reason, fault := range map[string]rack.Fault{
 		"IPPoolEmpty":     {Status: 507, Message: "Insufficient capacity: No external IP addresses available"},
 		"RackStorageFull": {Status: 507, Message: "Insufficient capacity: Not enough storage"},

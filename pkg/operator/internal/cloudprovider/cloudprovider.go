@@ -1,17 +1,28 @@
-// Package cloudprovider is Karpenter's interface to the rack. It translates between NodeClaims and instances,
-// and leaves the work to the packages instance, capacity and instancetype.
+// Package cloudprovider is Karpenter's interface to the rack, and nothing else.
+//
+// It translates between NodeClaims and instances, and leaves the work to the packages offering, launchtemplate and
+// instance. What it adds is the contract of Karpenter's errors (pkg/cloudprovider/types.go), each of which makes the
+// core delete something:
+//
+//   - "Not found" from Get or Delete, or a gap in List, removes a Node or its claim without a drain. So only a read
+//     by ID may say it, and Delete says it only once the disks are gone too.
+//   - "Insufficient capacity" or "NodeClass not ready" from Create drops the claim with no call to Delete. So Create
+//     removes what it has made before it says either.
 package cloudprovider
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
-	"sync"
+	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,15 +33,22 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/drift"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering"
 )
 
-// remembered bounds what is kept for each instance that is being removed or rebooted.
-const remembered = 5000
+const (
+	// snapshotAge can only make an instance seem to exist for longer: what the snapshot lacks is read by ID.
+	snapshotAge = 15 * time.Second
+	// rememberedReboots is for how many instances the last reboot is kept.
+	rememberedReboots = 5000
+)
 
 // Settings are the provider's flags.
 type Settings struct {
@@ -70,51 +88,39 @@ type Config struct {
 // CloudProvider implements Karpenter's interface. It starts no goroutine and never sleeps.
 type CloudProvider struct {
 	Config
-	ledger     *capacity.Ledger
-	refusals   *capacity.Memory
-	launcher   *instance.Launcher
-	terminator *instance.Terminator
-	metrics    *metrics
-	// handovers holds, by instance ID, when we first wanted to stop it, and reboots the last operation sent.
-	handovers, reboots *lru.Cache
-	history            *history
+	// Quota must be started, or polled, for instance types to follow the quota between launches.
+	Quota *capacity.QuotaTracker
+	// Offerings and Terminator are shared with the controllers, so that all see the same capacity.
+	Offerings  *offering.Provider
+	Terminator *instance.Terminator
 
-	mu     sync.Mutex
-	census census
-	// menus are by NodePool.
-	menus map[types.UID]*menu
+	launcher *instance.Launcher
+	metrics  *metrics
+	// reboots holds, by instance ID, the last operation sent.
+	reboots *lru.Cache
 }
 
 var _ karpcloud.CloudProvider = (*CloudProvider)(nil)
 
 // New returns the provider.
 func New(cfg Config) *CloudProvider {
-	p := &CloudProvider{
-		Config:    cfg,
-		ledger:    capacity.NewLedger(cfg.Inventory.Client, cfg.Clock, cfg.QuotaReserve, cfg.Registerer),
-		refusals:  capacity.NewMemory(cfg.Clock),
-		metrics:   newMetrics(cfg.Registerer),
-		handovers: lru.New(remembered),
-		reboots:   lru.New(remembered),
-		history:   newHistory(),
-		menus:     map[types.UID]*menu{},
+	quota := capacity.NewQuotaTracker(cfg.Inventory.Client, cfg.Clock, cfg.QuotaReserve, cfg.Registerer)
+	unavailable := capacity.NewUnavailableOfferings(cfg.Clock)
+	terminator := instance.NewTerminator(cfg.Inventory, cfg.Clock, func(claim types.UID) {
+		quota.Forget(claim)
+		unavailable.Lift()
+	})
+	return &CloudProvider{
+		Config: cfg, Quota: quota, Terminator: terminator, metrics: newMetrics(cfg.Registerer), reboots: lru.New(rememberedReboots),
+		Offerings: offering.NewProvider(offering.Config{
+			Kube: cfg.Kube, Rack: cfg.Inventory.Client, Catalogue: cfg.Catalogue, Quota: quota, Unavailable: unavailable, Clock: cfg.Clock,
+		}),
+		launcher: instance.NewLauncher(instance.Config{
+			Settings: cfg.Settings.Settings, Inventory: cfg.Inventory, Quota: quota, Unavailable: unavailable,
+			Terminator: terminator, Clock: cfg.Clock, Registerer: cfg.Registerer,
+		}),
 	}
-	p.terminator = instance.NewTerminator(cfg.Inventory, func(claim types.UID) {
-		p.ledger.Release(claim)
-		p.refusals.Lift()
-	})
-	p.launcher = instance.NewLauncher(instance.Config{
-		Settings: cfg.Settings.Settings, Inventory: cfg.Inventory, Ledger: p.ledger, Refusals: p.refusals,
-		Terminator: p.terminator, Clock: cfg.Clock, Registerer: cfg.Registerer,
-	})
-	return p
 }
-
-// Ledger must be started, or polled, for instance types to follow the quota between launches.
-func (p *CloudProvider) Ledger() *capacity.Ledger { return p.ledger }
-
-// Terminator is the one that tells the provider of the capacity that it frees.
-func (p *CloudProvider) Terminator() *instance.Terminator { return p.terminator }
 
 // Name is the provider's name in Karpenter's metrics.
 func (p *CloudProvider) Name() string { return "oxide" }
@@ -122,6 +128,107 @@ func (p *CloudProvider) Name() string { return "oxide" }
 // GetSupportedNodeClasses returns OxideNodeClass.
 func (p *CloudProvider) GetSupportedNodeClasses() []status.Object {
 	return []status.Object{&v1alpha1.OxideNodeClass{}}
+}
+
+// GetInstanceTypes lists every shape, available or not.
+func (p *CloudProvider) GetInstanceTypes(ctx context.Context, nodePool *karpv1.NodePool) ([]*karpcloud.InstanceType, error) {
+	nodeClass, err := p.nodeClass(ctx, nodePool.Spec.Template.Spec.NodeClassRef)
+	if err != nil {
+		return nil, err
+	}
+	return p.Offerings.InstanceTypes(ctx, nodePool, nodeClass)
+}
+
+// Get reports an instance in any state and with any mark, because Karpenter removes the Node of one that is not found.
+func (p *CloudProvider) Get(ctx context.Context, providerID string) (*karpv1.NodeClaim, error) {
+	id, err := ownership.InstanceID(providerID)
+	if err != nil {
+		return nil, karpcloud.NewNodeClaimNotFoundError(err)
+	}
+	found, err := p.Inventory.Instances.Get(ctx, id, snapshotAge)
+	if oxide.IsGone(err) {
+		return nil, karpcloud.NewNodeClaimNotFoundError(err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading instance %s: %w", id, err)
+	}
+	return claimOf(found), nil
+}
+
+// List returns our instances and any other that a claim names, because Karpenter removes the claims of those it lacks.
+func (p *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
+	var claims karpv1.NodeClaimList
+	if err := p.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing NodeClaims: %w", err)
+	}
+	ours, err := p.Inventory.Instances.Select(ctx, snapshotAge, func(i oxide.Instance) bool {
+		_, marked := ownership.Ours(i.Description, p.ClusterID, ownership.NodeClaim)
+		return marked
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listing instances: %w", err)
+	}
+	var listed []*karpv1.NodeClaim
+	providerIDs := sets.New[string]()
+	for _, found := range ours {
+		listed = append(listed, claimOf(found))
+		providerIDs.Insert(ownership.ProviderID(found.ID))
+	}
+	for i := range claims.Items {
+		if providerID := claims.Items[i].Status.ProviderID; !providerIDs.Has(providerID) {
+			found, err := p.Get(ctx, providerID)
+			if err == nil {
+				listed = append(listed, found)
+			} else if !karpcloud.IsNodeClaimNotFoundError(err) {
+				return nil, err
+			}
+		}
+	}
+	return listed, nil
+}
+
+func claimOf(found oxide.Instance) *karpv1.NodeClaim {
+	mark, _ := ownership.ParseMark(found.Description)
+	return &karpv1.NodeClaim{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:              mark.Name,
+			Labels:            launchtemplate.SizeOf(found).Shape().Labels(),
+			CreationTimestamp: metav1.NewTime(found.Created),
+		},
+		Status: karpv1.NodeClaimStatus{ProviderID: ownership.ProviderID(found.ID), ImageID: launchtemplate.OriginOf(found).ImageID},
+	}
+}
+
+// Delete takes the next steps of a removal without waiting. Not-found means that the instance and its disks are gone.
+func (p *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) error {
+	if p.BeforeDelete != nil {
+		p.BeforeDelete(ctx, claim)
+	}
+	p.Offerings.RecordRemoval(claim)
+	// With no usable provider ID, the instance is looked for by its name.
+	id, _ := ownership.InstanceID(claim.Status.ProviderID)
+	done, err := p.Terminator.TerminateAfterHandover(ctx, p.ownerOf(claim, id), id)
+	switch {
+	case done:
+		return karpcloud.NewNodeClaimNotFoundError(fmt.Errorf("the instance and disks of NodeClaim %s are gone", claim.Name))
+	case oxide.IsSledUnreachable(err):
+		p.metrics.blocked.WithLabelValues(causeSledUnreachable).Inc()
+		p.warn(claim, "SledUnreachable", "Instance "+id+" cannot be stopped because its sled does not answer. "+
+			"The provider keeps trying; ask the rack's operator to restore or expunge the sled.")
+	case errors.Is(err, instance.ErrNotOurs):
+		p.metrics.blocked.WithLabelValues(causeOtherOwner).Inc()
+		p.warn(claim, "InstanceNotOurs", err.Error())
+	}
+	return err
+}
+
+// ownerOf lets a claim that was restored from a backup, and so has a new UID, remove the instance that it names.
+func (p *CloudProvider) ownerOf(claim *karpv1.NodeClaim, instanceID string) ownership.Mark {
+	known, _ := p.Inventory.Instances.Peek(instanceID)
+	if mark, ours := ownership.Ours(known.Description, p.ClusterID, ownership.NodeClaim); ours && mark.Name == claim.Name {
+		return mark
+	}
+	return p.mark(claim)
 }
 
 // IsDrifted compares a claim with its NodeClass. It sends no request to the rack.

@@ -62,18 +62,6 @@ func TestTheCheapestShapeThatSatisfiesTheClaimIsLaunched(t *testing.T) {
 	f.wantRefused(requiring(f.claim(), karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, "spot", "reserved"), "NoShapeMatches")
 }
 
-func TestASpotClaimIsLaunchedOnDemandIfItsNodePoolAllowsThat(t *testing.T) {
-	f := newFixture(t)
-	spot := func() *karpv1.NodeClaim {
-		return requiring(f.claim(), karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, "spot")
-	}
-	f.must(f.config.Kube.Create(f.ctx, f.pool))
-	want(t, "capacity type", f.launch(spot()).Labels[karpv1.CapacityTypeLabelKey], "on-demand")
-	f.pool.Spec.Template.Spec.Requirements = spot().Spec.Requirements
-	f.must(f.config.Kube.Update(f.ctx, f.pool))
-	f.wantRefused(spot(), "NoShapeMatches")
-}
-
 func TestEverySettingOfTheNodeClassReachesTheRack(t *testing.T) {
 	keyID, poolID, snapshotID := uuid.NewString(), uuid.NewString(), uuid.NewString()
 	f := newFixture(t, func(c *rack.Config) {

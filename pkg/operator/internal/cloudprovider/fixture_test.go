@@ -212,10 +212,10 @@ func (f *fixture) requests(operations ...string) int {
 	return f.Rack.Requests().Of(operations...).Total()
 }
 
-// later lets time pass, with the ledger polled as it is in the program.
+// later lets time pass, with the quota polled as it is in the program.
 func (f *fixture) later(d time.Duration) {
 	f.Clock.Step(d)
-	f.provider.Ledger().Poll(f.ctx)
+	f.provider.Quota.Poll(f.ctx)
 }
 
 func (f *fixture) instanceType(name string) *karpcloud.InstanceType {

@@ -1,4 +1,8 @@
 // Package drift records what a node was launched with, and tells when its NodeClass asks for something else.
+//
+// Karpenter replaces any node for which IsDrifted gives a reason (pkg/controllers/nodeclaim/disruption/drift.go), so a
+// wrong answer rolls a whole cluster. At launch a claim is annotated with hashes of the NodeClass's spec and of what
+// that resolved to, and it drifts when one differs. The hashes are versioned, so that an upgrade replaces no node.
 package drift
 
 import (

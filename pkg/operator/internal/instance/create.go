@@ -8,6 +8,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
 // stuckAfter is short because one claim without an instance halts all of Karpenter's planning. It applies only
@@ -15,21 +16,21 @@ import (
 const stuckAfter = 10 * time.Second
 
 // create makes the stopped instance, moving on from subnets and managed groups that turn out to be full.
-func (l *Launcher) create(ctx context.Context, req Request, size Size) (oxide.Instance, error) {
+func (l *Launcher) create(ctx context.Context, req Request, size launchtemplate.Size) (oxide.Instance, error) {
 	for {
 		// Launches ahead in the queue may have been refused since this one was admitted.
-		subnet, refusal := req.Template.openSubnet(l.Refusals.Rests(), size)
+		subnet, refusal := req.Template.OpenSubnet(l.Unavailable.Backoffs(), size)
 		if refusal != nil {
 			return oxide.Instance{}, refusal
 		}
 		instance, err := l.createIn(ctx, req, size, subnet)
 		switch {
 		case err == nil:
-			l.Refusals.Succeeded(capacity.Demand{Subnet: subnet.ID, Template: req.Template.Version})
+			l.Unavailable.Succeeded(capacity.Demand{Subnet: subnet.ID, Template: req.Template.Version})
 			return instance, nil
-		case errors.Is(err, errSeatLost):
+		case errors.Is(err, errGroupUnusable):
 		case oxide.ClassOf(err) == oxide.SubnetFull:
-			l.Refusals.Remember(capacity.Demand{Subnet: subnet.ID}, capacity.Refuse(capacity.SubnetFull, err.Error()))
+			l.Unavailable.MarkUnavailable(capacity.Demand{Subnet: subnet.ID}, capacity.Refuse(capacity.SubnetFull, err.Error()))
 		case oxide.IsExists(err):
 			return l.adopt(ctx, req, err)
 		default:
@@ -38,26 +39,26 @@ func (l *Launcher) create(ctx context.Context, req Request, size Size) (oxide.In
 	}
 }
 
-func (l *Launcher) createIn(ctx context.Context, req Request, size Size, subnet Subnet) (instance oxide.Instance, err error) {
+func (l *Launcher) createIn(ctx context.Context, req Request, size launchtemplate.Size, subnet launchtemplate.Subnet) (instance oxide.Instance, err error) {
 	endPrepare := l.metrics.time(phasePrepare)
-	spec := req.Template.spec(req.Owner, size, subnet)
+	spec := req.Template.Instance(req.Owner, size, subnet)
 	if spec.UserData, err = req.UserData(ctx, size); err != nil {
 		return instance, err
 	}
-	seat, err := l.groups.take(ctx, req.Template.Spread)
+	group, err := l.groups.assume(ctx, req.Template.Spread)
 	if err != nil {
 		return instance, err
 	}
 	spec.AntiAffinityGroups = req.Template.Spread.Groups
-	if seat != nil {
-		spec.AntiAffinityGroups = []string{seat.id}
+	if group != nil {
+		spec.AntiAffinityGroups = []string{group.id}
 	}
 	endPrepare()
 
 	defer l.metrics.time(phaseCreate)()
 	instance, err = l.Inventory.CreateInstance(ctx, spec)
-	if seat != nil {
-		err = l.groups.settle(ctx, seat, instance.ID, err)
+	if group != nil {
+		err = l.groups.commit(ctx, group, instance.ID, err)
 	}
 	return instance, err
 }
@@ -81,12 +82,12 @@ func (l *Launcher) adopt(ctx context.Context, req Request, taken error) (oxide.I
 func (l *Launcher) start(ctx context.Context, req Request, instance oxide.Instance) (oxide.Instance, error) {
 	if instance.State.IsDown() {
 		defer l.metrics.time(phaseStart)()
-		size := SizeOf(instance)
+		size := launchtemplate.SizeOf(instance)
 		var err error
 		if instance, err = l.Inventory.StartInstance(ctx, instance.ID); err != nil {
 			return instance, l.refused(ctx, req.Template, size, err)
 		}
-		l.Refusals.Succeeded(req.Template.sledDemand(size))
+		l.Unavailable.Succeeded(req.Template.SledDemand(size))
 	}
 	switch state := instance.State; {
 	case state == oxide.Creating && l.Clock.Since(instance.Created) >= stuckAfter:

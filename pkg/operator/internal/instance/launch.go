@@ -1,5 +1,10 @@
-// Package instance launches and terminates the instances of NodeClaims. Both can be cut off between
-// any two requests and called again: they go by what the rack shows.
+// Package instance launches and terminates the instances of NodeClaims.
+//
+// Both take several writes, and the process can die, or a reply be lost, between any two. Karpenter then calls Create
+// or Delete again (pkg/controllers/nodeclaim/lifecycle). So neither keeps a record of its progress. Each finds the
+// claim's instance by its name and mark, and takes the next step from the state that the rack shows.
+//
+// A launch creates the instance stopped, and then starts it. A create that also starts would hide why the start failed.
 package instance
 
 import (
@@ -16,43 +21,39 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
 const (
 	// searchAge can be long: the snapshot knows of this process's creates, and a repeated one collides by name.
-	searchAge = time.Minute
-	// shortestWait gives a claim that is already old, as after a restart, a chance of a turn.
-	shortestWait   = 10 * time.Second
+	searchAge      = time.Minute
 	cleanUpTimeout = 20 * time.Second
 )
 
 // Config is what a Launcher needs.
 type Config struct {
 	Settings
-	Inventory  *inventory.Inventory
-	Ledger     *capacity.Ledger
-	Refusals   *capacity.Memory
-	Terminator *Terminator
-	Clock      clock.PassiveClock
-	Registerer prometheus.Registerer
+	Inventory   *inventory.Inventory
+	Quota       *capacity.QuotaTracker
+	Unavailable *capacity.UnavailableOfferings
+	Terminator  *Terminator
+	Clock       clock.PassiveClock
+	Registerer  prometheus.Registerer
 }
 
 // Launcher makes instances.
 type Launcher struct {
 	Config
-	turns   *semaphore.Weighted
-	groups  *managedGroups
-	metrics *metrics
+	admission admission
+	groups    *managedGroups
+	metrics   *metrics
 }
 
 // NewLauncher returns a launcher.
 func NewLauncher(cfg Config) *Launcher {
-	return &Launcher{
-		Config:  cfg,
-		turns:   semaphore.NewWeighted(int64(cfg.MaxConcurrent)),
-		groups:  newManagedGroups(cfg.Inventory, cfg.Clock),
-		metrics: newMetrics(cfg.Registerer),
-	}
+	l := &Launcher{Config: cfg, groups: newManagedGroups(cfg.Inventory, cfg.Clock), metrics: newMetrics(cfg.Registerer)}
+	l.admission = admission{Config: &l.Config, turns: semaphore.NewWeighted(int64(cfg.MaxConcurrent)), metrics: l.metrics}
+	return l
 }
 
 // Request is one NodeClaim's launch.
@@ -61,10 +62,10 @@ type Request struct {
 	NodePool string
 	// Created is when the NodeClaim was made.
 	Created  time.Time
-	Template *Template
+	Template *launchtemplate.Template
 	// Sizes are those that the claim accepts, best first. There is at least one.
-	Sizes    []Size
-	UserData func(context.Context, Size) ([]byte, error)
+	Sizes    []launchtemplate.Size
+	UserData func(context.Context, launchtemplate.Size) ([]byte, error)
 }
 
 // Launch returns the owner's instance once the rack has placed it. After an error, call it again or call Abandon.
@@ -83,7 +84,7 @@ func (l *Launcher) Launch(ctx context.Context, req Request) (oxide.Instance, err
 			return instance, fmt.Errorf("reading the instance of an earlier attempt: %w", err)
 		}
 	}
-	return l.admitted(ctx, req, req.Sizes, req.Template.Need, func(ctx context.Context, size Size) (oxide.Instance, error) {
+	return l.admission.run(ctx, req, req.Template.Need, func(ctx context.Context, size launchtemplate.Size) (oxide.Instance, error) {
 		instance, err := l.create(ctx, req, size)
 		if err != nil {
 			return instance, err
@@ -114,15 +115,13 @@ func (l *Launcher) resume(ctx context.Context, req Request, instance oxide.Insta
 	if !instance.State.IsDown() {
 		return l.start(ctx, req, instance)
 	}
-	compute := func(size Size) oxide.Resources { return oxide.Resources{CPUs: size.CPUs, Memory: size.Memory} }
-	return l.admitted(ctx, req, []Size{SizeOf(instance)}, compute, func(ctx context.Context, _ Size) (oxide.Instance, error) {
+	compute := func(size launchtemplate.Size) oxide.Resources {
+		return oxide.Resources{CPUs: size.CPUs, Memory: size.Memory}
+	}
+	req.Sizes = []launchtemplate.Size{launchtemplate.SizeOf(instance)}
+	return l.admission.run(ctx, req, compute, func(ctx context.Context, _ launchtemplate.Size) (oxide.Instance, error) {
 		return l.start(ctx, req, instance)
 	})
-}
-
-// SizeOf returns an instance's size.
-func SizeOf(instance oxide.Instance) Size {
-	return Size{CPUs: instance.CPUs, Memory: instance.Memory, Platform: instance.CPUPlatform}
 }
 
 // Abandon removes what a launch has made, because Karpenter drops a claim that never launched without a Delete.
@@ -132,8 +131,8 @@ func (l *Launcher) Abandon(ctx context.Context, owner ownership.Mark) {
 	defer cancel()
 	id, err := l.search(ctx, owner)
 	if id != "" {
-		_, err = l.Terminator.remove(ctx, owner, id, always)
-		l.Ledger.Release(owner.UID)
+		_, err = l.Terminator.remove(ctx, owner, id, false)
+		l.Quota.Forget(owner.UID)
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "removing what a failed launch made; it will be collected")

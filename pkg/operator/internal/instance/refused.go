@@ -7,27 +7,28 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
-// refused turns an error that trying again would only repeat into a refusal, and rests just what it rules out.
+// refused turns an error that trying again would only repeat into a refusal, and backs off from just what it rules out.
 // Any other error is returned as it is.
-func (l *Launcher) refused(ctx context.Context, template *Template, size Size, err error) error {
+func (l *Launcher) refused(ctx context.Context, template *launchtemplate.Template, size launchtemplate.Size, err error) error {
 	cause, demand, final := blame(template, size, err)
 	if !final {
 		return err
 	}
 	if cause == capacity.Quota {
-		l.Ledger.Refresh(ctx, 0)
+		l.Quota.Refresh(ctx, 0)
 	}
 	refusal := capacity.Refuse(cause, err.Error())
-	l.Refusals.Remember(demand, refusal)
+	l.Unavailable.MarkUnavailable(demand, refusal)
 	return refusal
 }
 
-func blame(template *Template, size Size, err error) (cause capacity.Cause, demand capacity.Demand, final bool) {
+func blame(template *launchtemplate.Template, size launchtemplate.Size, err error) (cause capacity.Cause, demand capacity.Demand, final bool) {
 	everySize := capacity.Demand{Template: template.Version}
 	if errors.Is(err, errGroupFull) {
-		return capacity.GroupFull, capacity.Demand{Groups: template.Spread.key()}, true
+		return capacity.GroupFull, capacity.Demand{Groups: template.Spread.Key()}, true
 	}
 	failure, fromRack := errors.AsType[*oxide.Error](err)
 	if !fromRack {
@@ -37,9 +38,9 @@ func blame(template *Template, size Size, err error) (cause capacity.Cause, dema
 	case oxide.Quota:
 		return capacity.Quota, capacity.Demand{CPUs: size.CPUs, Memory: size.Memory, Template: template.Version}, true
 	case oxide.NoSled:
-		return capacity.NoSled, template.sledDemand(size), true
+		return capacity.NoSled, template.SledDemand(size), true
 	case oxide.GroupFull:
-		return capacity.GroupFull, capacity.Demand{Groups: template.Spread.key(), Template: template.Version}, true
+		return capacity.GroupFull, capacity.Demand{Groups: template.Spread.Key(), Template: template.Version}, true
 	case oxide.NoStorage:
 		return capacity.NoStorage, everySize, true
 	case oxide.PoolEmpty:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
@@ -20,6 +21,8 @@ const (
 	pollAge = 2 * time.Second
 	// remembered is how many finished removals are kept, because Karpenter asks again after each.
 	remembered = 5000
+	// handoverTime is how long the CCM gets to move floating IPs off a node. A broken one cannot delay us more.
+	handoverTime = 15 * time.Second
 )
 
 // ErrNotOurs is an instance that exists but carries no mark of the owner.
@@ -28,30 +31,35 @@ var ErrNotOurs = errors.New("the instance is not this NodeClaim's, and is left a
 // Terminator removes an owner's instance and disks, one step at a time.
 type Terminator struct {
 	inventory *inventory.Inventory
+	clock     clock.PassiveClock
 	freed     func(claim types.UID)
+	// handovers holds, by instance ID, when we first wanted to stop it.
+	handovers *lru.Cache
 	// finished holds the IDs of instances that are gone with their disks. The rack never reuses an ID.
 	finished *lru.Cache
 }
 
 // NewTerminator returns a terminator. Freed, if not nil, is told of each removal that gave capacity back.
-func NewTerminator(inv *inventory.Inventory, freed func(claim types.UID)) *Terminator {
-	return &Terminator{inventory: inv, freed: freed, finished: lru.New(remembered)}
+func NewTerminator(inv *inventory.Inventory, clk clock.PassiveClock, freed func(claim types.UID)) *Terminator {
+	return &Terminator{inventory: inv, clock: clk, freed: freed, handovers: lru.New(remembered), finished: lru.New(remembered)}
 }
 
 // Terminate takes every step that the rack allows now, and never waits. Call it until it is done, which it is once
 // the instance and the owner's disks are gone. With an empty instanceID the instance is found by its name.
 func (t *Terminator) Terminate(ctx context.Context, owner ownership.Mark, instanceID string) (done bool, err error) {
-	return t.TerminateWhen(ctx, owner, instanceID, always)
+	return t.terminate(ctx, owner, instanceID, false)
 }
 
-func always(oxide.Instance) bool { return true }
+// TerminateAfterHandover is Terminate, but first gives the floating IPs of a running instance time to move.
+func (t *Terminator) TerminateAfterHandover(ctx context.Context, owner ownership.Mark, instanceID string) (done bool, err error) {
+	return t.terminate(ctx, owner, instanceID, true)
+}
 
-// TerminateWhen is Terminate, but leaves a running instance alone until mayStop agrees.
-func (t *Terminator) TerminateWhen(ctx context.Context, owner ownership.Mark, instanceID string, mayStop func(oxide.Instance) bool) (done bool, err error) {
+func (t *Terminator) terminate(ctx context.Context, owner ownership.Mark, instanceID string, awaitHandover bool) (done bool, err error) {
 	if _, finished := t.finished.Get(instanceID); finished {
 		return true, nil
 	}
-	if done, err = t.remove(ctx, owner, instanceID, mayStop); !done {
+	if done, err = t.remove(ctx, owner, instanceID, awaitHandover); !done {
 		return false, err
 	}
 	if instanceID != "" {
@@ -63,13 +71,13 @@ func (t *Terminator) TerminateWhen(ctx context.Context, owner ownership.Mark, in
 	return true, nil
 }
 
-func (t *Terminator) remove(ctx context.Context, owner ownership.Mark, instanceID string, mayStop func(oxide.Instance) bool) (bool, error) {
+func (t *Terminator) remove(ctx context.Context, owner ownership.Mark, instanceID string, awaitHandover bool) (bool, error) {
 	instance, found, err := t.find(ctx, owner, instanceID)
 	if err != nil {
 		return false, err
 	}
 	if found {
-		if instance.State == oxide.Running && !mayStop(instance) {
+		if instance.State == oxide.Running && awaitHandover && !t.handedOver(ctx, instance.ID) {
 			return false, nil
 		}
 		if deleted, err := t.removeInstance(ctx, instance); !deleted {
@@ -77,6 +85,23 @@ func (t *Terminator) remove(ctx context.Context, owner ownership.Mark, instanceI
 		}
 	}
 	return t.removeDisks(ctx, owner)
+}
+
+// handedOver reports whether an instance holds no floating IP, or has been given long enough to lose it.
+func (t *Terminator) handedOver(ctx context.Context, instanceID string) bool {
+	began, waiting := t.handovers.Get(instanceID)
+	if !waiting {
+		began = t.clock.Now()
+		t.handovers.Add(instanceID, began)
+	}
+	left := handoverTime - t.clock.Since(began.(time.Time))
+	if left <= 0 {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, left)
+	defer cancel()
+	held, err := t.inventory.FloatingIPs.Select(ctx, pollAge, func(ip oxide.FloatingIP) bool { return ip.InstanceID == instanceID })
+	return err == nil && len(held) == 0
 }
 
 func (t *Terminator) find(ctx context.Context, owner ownership.Mark, instanceID string) (instance oxide.Instance, found bool, err error) {

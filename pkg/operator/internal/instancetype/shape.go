@@ -1,4 +1,9 @@
 // Package instancetype lists the shapes that may be launched, and predicts what a node of each will offer.
+//
+// The rack has no instance types: an instance has any whole number of vCPUs and GiB. Karpenter needs a finite list with
+// prices, and packs pods by each type's allocatable before any such node exists (pkg/cloudprovider/types.go). If that
+// is too high, the pod does not fit its new node and Karpenter launches the same again. So the prediction errs low,
+// and the kubelet is given the very reservations that it was made with.
 package instancetype
 
 import (

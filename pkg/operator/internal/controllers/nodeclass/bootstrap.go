@@ -7,7 +7,9 @@ import (
 
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
@@ -16,11 +18,11 @@ import (
 // largest has the longest kubelet settings, and the most room for reservations.
 var largest = instancetype.Shape{CPUs: oxide.MaxCPUs, MemoryGiB: oxide.MaxMemoryGiB}
 
-func (p *pass) bootstrap(ctx context.Context) error {
-	if exhausted := instancetype.Exhausted(p.nodeClass, largest); len(exhausted) > 0 {
+func validateBootstrap(ctx context.Context, provider *bootstrap.Provider, nodeClass *v1alpha1.OxideNodeClass) error {
+	if exhausted := instancetype.Exhausted(nodeClass, largest); len(exhausted) > 0 {
 		return problemf("NothingAllocatable", "The kubelet's reservations and eviction thresholds leave no %s on any shape. Lower them or, for storage, make the disk larger.", exhausted[0])
 	}
-	err := p.Bootstrap.Validate(ctx, p.nodeClass, instancetype.Kubelet(p.nodeClass, largest))
+	err := provider.Validate(ctx, nodeClass, instancetype.Kubelet(nodeClass, largest))
 	if invalid, ok := errors.AsType[*bootstrap.InvalidError](err); ok {
 		return &problem{invalid.Reason, invalid.Message}
 	}
@@ -30,17 +32,17 @@ func (p *pass) bootstrap(ctx context.Context) error {
 // maxKubeletLag is how many minor versions a kubelet may be behind the API server. It may never be ahead.
 const maxKubeletLag = 3
 
-// kubeletSkew finds nothing wrong until a node has shown the image's version.
-func (p *pass) kubeletSkew(ctx context.Context) error {
-	image := p.nodeClass.Status.Image
+// checkKubeletSkew finds nothing wrong until a node has shown the image's version.
+func checkKubeletSkew(ctx context.Context, l *lookups, apiServer discovery.ServerVersionInterface, nodeClass *v1alpha1.OxideNodeClass) error {
+	image := nodeClass.Status.Image
 	if image == nil {
 		return nil
 	}
-	record := p.nodeClass.Status.ImageRecord(image.ID)
+	record := nodeClass.Status.ImageRecord(image.ID)
 	if record == nil || record.KubeletVersion == "" {
 		return nil
 	}
-	info, err := p.memos.version.get(ctx, p, "", func(context.Context) (*version.Info, error) { return p.Version.ServerVersion() })
+	info, err := l.version.get(ctx, l, "", func(context.Context) (*version.Info, error) { return apiServer.ServerVersion() })
 	if err != nil {
 		return fmt.Errorf("reading the API server's version: %w", err)
 	}

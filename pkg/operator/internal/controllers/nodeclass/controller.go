@@ -1,4 +1,9 @@
 // Package nodeclass resolves what an OxideNodeClass names into its status, so that a launch need look nothing up.
+//
+// A NodeClass selects images, subnets and the like by name or pattern, and the rack changes under it without notice.
+// Karpenter plans no node for a NodePool whose NodeClass is not Ready (pkg/controllers/nodepool/readiness), and we
+// drift nodes by what the status says. So the status must never be wrong because a read failed: each step has its own
+// condition, which turns false only for something that the user must fix, and else keeps its last answer.
 package nodeclass
 
 import (
@@ -37,10 +42,10 @@ type Config struct {
 	Clock     clock.Clock
 }
 
-// Controller keeps the status of every NodeClass. It has one worker, so its memos need no lock.
+// Controller keeps the status of every NodeClass. It has one worker, so its lookups need no lock.
 type Controller struct {
 	Config
-	memos memos
+	lookups *lookups
 }
 
 // NewController returns a controller that has read nothing yet.
@@ -48,7 +53,7 @@ func NewController(config Config) *Controller {
 	if config.Settings.RefreshInterval <= 0 {
 		config.Settings.RefreshInterval = defaultRefreshInterval
 	}
-	return &Controller{Config: config}
+	return &Controller{Config: config, lookups: &lookups{rack: config.Rack, clock: config.Clock, retention: config.Settings.RefreshInterval}}
 }
 
 // Register adds the controller to a manager.

@@ -8,17 +8,17 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-func (p *pass) dataDisks(ctx context.Context) error {
+func resolveDataDisks(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass) error {
 	var resolved []v1alpha1.ResolvedDataDisk
-	for _, disk := range p.nodeClass.Spec.DataDisks {
+	for _, disk := range nodeClass.Spec.DataDisks {
 		source := v1alpha1.ResolvedDataDisk{Name: disk.Name}
 		var size int64
 		var err error
 		switch {
 		case disk.Image != "":
-			source.ImageID, size, err = p.diskImage(ctx, disk)
+			source.ImageID, size, err = diskImage(ctx, l, disk)
 		case disk.Snapshot != "":
-			source.SnapshotID, size, err = p.diskSnapshot(ctx, disk)
+			source.SnapshotID, size, err = diskSnapshot(ctx, l, disk)
 		default:
 			continue
 		}
@@ -30,14 +30,14 @@ func (p *pass) dataDisks(ctx context.Context) error {
 		}
 		resolved = append(resolved, source)
 	}
-	p.nodeClass.Status.DataDisks = resolved
+	nodeClass.Status.DataDisks = resolved
 	return nil
 }
 
-func (p *pass) diskImage(ctx context.Context, disk v1alpha1.DataDisk) (id string, size int64, err error) {
+func diskImage(ctx context.Context, l *lookups, disk v1alpha1.DataDisk) (id string, size int64, err error) {
 	var searched []oxide.Image
 	for _, scope := range []oxide.ImageScope{oxide.ProjectImages, oxide.SiloImages} {
-		images, err := p.listImages(ctx, scope)
+		images, err := l.listImages(ctx, scope)
 		if err != nil {
 			return "", 0, fmt.Errorf("listing the %s's images: %w", scope, err)
 		}
@@ -49,8 +49,8 @@ func (p *pass) diskImage(ctx context.Context, disk v1alpha1.DataDisk) (id string
 	return "", 0, problemf("DiskSourceNotFound", "There is no image %s for data disk %s. Upload it or name another. Images: %s.", disk.Image, disk.Name, choices(searched))
 }
 
-func (p *pass) diskSnapshot(ctx context.Context, disk v1alpha1.DataDisk) (id string, size int64, err error) {
-	snapshots, err := p.memos.snapshots.get(ctx, p, "", p.Rack.SnapshotList)
+func diskSnapshot(ctx context.Context, l *lookups, disk v1alpha1.DataDisk) (id string, size int64, err error) {
+	snapshots, err := l.snapshots.get(ctx, l, "", l.rack.SnapshotList)
 	if err != nil {
 		return "", 0, fmt.Errorf("listing snapshots: %w", err)
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-// groups resolves the user's own groups. Managed ones are made at launch.
-func (p *pass) groups(ctx context.Context) error {
+// resolveGroups resolves the user's own groups. Managed ones are made at launch.
+func resolveGroups(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass) error {
 	var resolved []v1alpha1.ResolvedGroup
-	for _, name := range p.nodeClass.Spec.SledSpread.Groups {
-		groups, err := p.memos.groups.get(ctx, p, "", p.Rack.AntiAffinityGroupList)
+	for _, name := range nodeClass.Spec.SledSpread.Groups {
+		groups, err := l.groups.get(ctx, l, "", l.rack.AntiAffinityGroupList)
 		if err != nil {
 			return fmt.Errorf("listing anti-affinity groups: %w", err)
 		}
@@ -22,6 +22,6 @@ func (p *pass) groups(ctx context.Context) error {
 		}
 		resolved = append(resolved, v1alpha1.ResolvedGroup{ID: group.ID, Name: group.Name, Hard: group.Policy == oxide.GroupFail})
 	}
-	p.nodeClass.Status.AntiAffinityGroups = resolved
+	nodeClass.Status.AntiAffinityGroups = resolved
 	return nil
 }

@@ -12,10 +12,11 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-func (p *pass) image(ctx context.Context) error {
-	spec, status := &p.nodeClass.Spec, &p.nodeClass.Status
-	p.forgetFailuresOfOlderSpecs()
-	all, err := p.searchedImages(ctx)
+// resolveImage passes to joining whether nodes join from the newest image, if any image is selected.
+func resolveImage(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass, joining func(error)) error {
+	spec, status := &nodeClass.Spec, &nodeClass.Status
+	forgetFailuresOfOlderSpecs(nodeClass)
+	all, err := searchedImages(ctx, l, spec.ImageSelectorTerms)
 	if err != nil {
 		return err
 	}
@@ -24,10 +25,11 @@ func (p *pass) image(ctx context.Context) error {
 	if len(selected) == 0 {
 		return problemf("ImageNotFound", "No image matches imageSelectorTerms. Upload one or change the terms. Images searched: %s.", choices(all))
 	}
-	image, found := p.usableImage(selected)
-	p.report(ctx, v1alpha1.ConditionNodesJoining, p.joinTrouble(selected[0], image))
+	image, found := usableImage(status, selected, l.clock.Now())
+	trouble := joinTrouble(status, selected[0], image, l.clock.Now())
+	joining(trouble)
 	if !found {
-		return problemf("ImageBackOff", "%v", p.joinTrouble(selected[0], image))
+		return problemf("ImageBackOff", "%v", trouble)
 	}
 	if spec.BootDisk.Size.Value() < image.Size {
 		return problemf("BootDiskTooSmall", "Image %s does not fit the boot disk. Raise bootDisk.size to at least %dGi.", image.Name, wholeGiB(image.Size))
@@ -40,13 +42,13 @@ func (p *pass) image(ctx context.Context) error {
 }
 
 // searchedImages lists only the scopes that some term looks in.
-func (p *pass) searchedImages(ctx context.Context) ([]oxide.Image, error) {
+func searchedImages(ctx context.Context, l *lookups, terms []v1alpha1.ImageSelectorTerm) ([]oxide.Image, error) {
 	var all []oxide.Image
 	for _, scope := range []v1alpha1.ImageScope{v1alpha1.ImageScopeProject, v1alpha1.ImageScopeSilo} {
-		if !slices.ContainsFunc(p.nodeClass.Spec.ImageSelectorTerms, func(t v1alpha1.ImageSelectorTerm) bool { return allows(t.Scope, scope) }) {
+		if !slices.ContainsFunc(terms, func(t v1alpha1.ImageSelectorTerm) bool { return allows(t.Scope, scope) }) {
 			continue
 		}
-		images, err := p.listImages(ctx, oxide.ImageScope(scope))
+		images, err := l.listImages(ctx, oxide.ImageScope(scope))
 		if err != nil {
 			return nil, fmt.Errorf("listing the %s's images: %w", scope, err)
 		}
@@ -83,37 +85,37 @@ func scopeOf(image oxide.Image) v1alpha1.ImageScope {
 
 func wholeGiB(bytes int64) int64 { return (bytes + oxide.GiB - 1) / oxide.GiB }
 
-// usableImage is the newest image or, while that rests, the newest that is known to work.
-func (p *pass) usableImage(selected []oxide.Image) (oxide.Image, bool) {
+// usableImage is the newest image or, while that is backed off, the newest that is known to work.
+func usableImage(status *v1alpha1.OxideNodeClassStatus, selected []oxide.Image, now time.Time) (oxide.Image, bool) {
 	for i, image := range selected {
-		record := p.nodeClass.Status.ImageRecord(image.ID)
-		if !p.resting(record) && (i == 0 || (record != nil && record.Joined)) {
+		record := status.ImageRecord(image.ID)
+		if !isBackedOff(record, now) && (i == 0 || (record != nil && record.Joined)) {
 			return image, true
 		}
 	}
 	return oxide.Image{}, false
 }
 
-func (p *pass) resting(record *v1alpha1.ImageRecord) bool {
-	return record.IsDistrusted() && record.Failures.BackOffUntil != nil && p.Clock.Now().Before(record.Failures.BackOffUntil.Time)
+func isBackedOff(record *v1alpha1.ImageRecord, now time.Time) bool {
+	return record.IsDistrusted() && record.Failures.BackOffUntil != nil && now.Before(record.Failures.BackOffUntil.Time)
 }
 
 // forgetFailuresOfOlderSpecs gives every image a new chance after an edit, which may be the fix.
-func (p *pass) forgetFailuresOfOlderSpecs() {
-	for i, record := range p.nodeClass.Status.ImageRecords {
-		if record.Failures != nil && record.Failures.Generation != p.nodeClass.Generation {
-			p.nodeClass.Status.ImageRecords[i].Failures = nil
+func forgetFailuresOfOlderSpecs(nodeClass *v1alpha1.OxideNodeClass) {
+	for i, record := range nodeClass.Status.ImageRecords {
+		if record.Failures != nil && record.Failures.Generation != nodeClass.Generation {
+			nodeClass.Status.ImageRecords[i].Failures = nil
 		}
 	}
 }
 
-func (p *pass) joinTrouble(newest, used oxide.Image) error {
-	record := p.nodeClass.Status.ImageRecord(newest.ID)
+func joinTrouble(status *v1alpha1.OxideNodeClassStatus, newest, used oxide.Image, now time.Time) error {
+	record := status.ImageRecord(newest.ID)
 	if !record.IsDistrusted() {
 		return nil
 	}
 	state := "The next launch tries it again"
-	if p.resting(record) {
+	if isBackedOff(record, now) {
 		state = "It is not used until " + record.Failures.BackOffUntil.UTC().Format(time.RFC3339)
 		if used.ID != "" {
 			state += ", and new nodes boot from " + used.Name

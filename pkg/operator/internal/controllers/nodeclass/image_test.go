@@ -10,7 +10,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/drift"
 )
 
-func (f *fixture) rested(id string) v1alpha1.ImageRecord {
+func (f *fixture) backedOff(id string) v1alpha1.ImageRecord {
 	return v1alpha1.ImageRecord{ID: id, Failures: &v1alpha1.JoinFailures{
 		Generation: f.class.Generation, NodeClaims: []string{"failed"}, LastLaunch: metav1.NewTime(f.Clock.Now()),
 		BackOffs: 1, BackOffUntil: new(metav1.NewTime(f.Clock.Now().Add(5 * time.Minute))),
@@ -32,7 +32,7 @@ func TestRestedImageGivesWayToOneThatIsKnownToWork(t *testing.T) {
 	}
 	wantDrift(true)
 
-	f.setRecords(good, f.rested(bad.ID))
+	f.setRecords(good, f.backedOff(bad.ID))
 	f.wantReady()
 	f.wantImage("ubuntu-k8s")
 	f.wantCondition(v1alpha1.ConditionNodesJoining, metav1.ConditionFalse, "new nodes boot from ubuntu-k8s.")
@@ -52,7 +52,7 @@ func TestRestedImageGivesWayToOneThatIsKnownToWork(t *testing.T) {
 func TestOnlyImageRestsUntilTheSpecIsEdited(t *testing.T) {
 	f := newFixture(t, "")
 	f.reconcile()
-	f.setRecords(f.rested(f.class.Status.Image.ID))
+	f.setRecords(f.backedOff(f.class.Status.Image.ID))
 	f.wantCondition(v1alpha1.ConditionImageReady, metav1.ConditionFalse, "ImageBackOff")
 	f.edit(func(spec *v1alpha1.OxideNodeClassSpec) { spec.UserData = "#!/bin/sh\n" })
 	f.wantReady()

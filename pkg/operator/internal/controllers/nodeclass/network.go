@@ -11,19 +11,19 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-func (p *pass) subnets(ctx context.Context) error {
-	vpcs, err := p.memos.vpcs.get(ctx, p, "", p.Rack.VPCList)
+func resolveSubnets(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass) error {
+	vpcs, err := l.vpcs.get(ctx, l, "", l.rack.VPCList)
 	if err != nil {
 		return fmt.Errorf("listing VPCs: %w", err)
 	}
 	var selected []v1alpha1.ResolvedSubnet
 	var searched []string
-	for _, term := range p.nodeClass.Spec.SubnetSelectorTerms {
+	for _, term := range nodeClass.Spec.SubnetSelectorTerms {
 		for _, vpc := range vpcs {
 			if term.VPC != "" && !isCalled(vpc, term.VPC) {
 				continue
 			}
-			subnets, err := p.listSubnets(ctx, vpc.ID)
+			subnets, err := l.listSubnets(ctx, vpc.ID)
 			if err != nil {
 				return fmt.Errorf("listing the subnets of VPC %s: %w", vpc.Name, err)
 			}
@@ -36,7 +36,7 @@ func (p *pass) subnets(ctx context.Context) error {
 			}
 		}
 	}
-	p.nodeClass.Status.Subnets = selected
+	nodeClass.Status.Subnets = selected
 	if len(selected) == 0 {
 		return problemf("SubnetNotFound", "No subnet matches subnetSelectorTerms. Create one or change the terms. The project's VPCs: %s. Subnets searched: %s.",
 			choices(vpcs), sample(searched))
@@ -44,10 +44,10 @@ func (p *pass) subnets(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) ipPools(ctx context.Context) error {
+func resolveIPPools(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass) error {
 	var resolved []v1alpha1.ResolvedIPPool
-	for _, ip := range p.nodeClass.Spec.Network.EphemeralIPs {
-		pools, err := p.memos.ipPools.get(ctx, p, "", p.Rack.IPPoolList)
+	for _, ip := range nodeClass.Spec.Network.EphemeralIPs {
+		pools, err := l.ipPools.get(ctx, l, "", l.rack.IPPoolList)
 		if err != nil {
 			return fmt.Errorf("listing IP pools: %w", err)
 		}
@@ -57,7 +57,7 @@ func (p *pass) ipPools(ctx context.Context) error {
 		}
 		resolved = append(resolved, pool)
 	}
-	p.nodeClass.Status.IPPools = resolved
+	nodeClass.Status.IPPools = resolved
 	return nil
 }
 

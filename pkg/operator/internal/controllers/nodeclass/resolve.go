@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
@@ -15,14 +14,6 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-// pass is one look at a NodeClass's dependencies.
-type pass struct {
-	*Controller
-	nodeClass *v1alpha1.OxideNodeClass
-	// maxAge is how old a remembered read may be.
-	maxAge time.Duration
-}
-
 // problem is something that the user must fix. Any other error of a step is a failure to find out.
 type problem struct{ reason, message string }
 
@@ -32,53 +23,48 @@ func problemf(reason, format string, args ...any) error {
 	return &problem{reason, fmt.Sprintf(format, args...)}
 }
 
-// steps each write their part of the status only when they have a whole answer.
-var steps = []struct {
-	condition string
-	run       func(*pass, context.Context) error
-}{
-	{v1alpha1.ConditionImageReady, (*pass).image},
-	{v1alpha1.ConditionSubnetsReady, (*pass).subnets},
-	{v1alpha1.ConditionDataDisksReady, (*pass).dataDisks},
-	{v1alpha1.ConditionSSHKeysReady, (*pass).sshKeys},
-	{v1alpha1.ConditionIPPoolsReady, (*pass).ipPools},
-	{v1alpha1.ConditionAntiAffinityGroupsReady, (*pass).groups},
-	{v1alpha1.ConditionBootstrapReady, (*pass).bootstrap},
-	{v1alpha1.ConditionKubeletSupported, (*pass).kubeletSkew},
-}
-
+// resolve runs every step. Each writes its part of the status only when it has a whole answer.
 func (c *Controller) resolve(ctx context.Context, nodeClass *v1alpha1.OxideNodeClass) {
-	p := &pass{Controller: c, nodeClass: nodeClass}
+	l := c.lookups
 	// An edit often follows a change on the rack, so it is answered from fresh reads.
+	l.maxAge = 0
 	if ready := nodeClass.StatusConditions(status.WithObservedOnly()).Root(); ready != nil && ready.ObservedGeneration == nodeClass.Generation {
-		p.maxAge = c.pace(nodeClass)
+		l.maxAge = c.pace(nodeClass)
 	}
-	for _, step := range steps {
-		p.report(ctx, step.condition, step.run(p, ctx))
-	}
+	report := func(conditionType string, err error) { c.report(ctx, nodeClass, conditionType, err) }
+	joining := func(err error) { report(v1alpha1.ConditionNodesJoining, err) }
+
+	report(v1alpha1.ConditionImageReady, resolveImage(ctx, l, nodeClass, joining))
+	report(v1alpha1.ConditionSubnetsReady, resolveSubnets(ctx, l, nodeClass))
+	report(v1alpha1.ConditionDataDisksReady, resolveDataDisks(ctx, l, nodeClass))
+	report(v1alpha1.ConditionSSHKeysReady, resolveSSHKeys(ctx, l, nodeClass))
+	report(v1alpha1.ConditionIPPoolsReady, resolveIPPools(ctx, l, nodeClass))
+	report(v1alpha1.ConditionAntiAffinityGroupsReady, resolveGroups(ctx, l, nodeClass))
+	report(v1alpha1.ConditionBootstrapReady, validateBootstrap(ctx, c.Bootstrap, nodeClass))
+	report(v1alpha1.ConditionKubeletSupported, checkKubeletSkew(ctx, l, c.Version, nodeClass))
 }
 
-func (p *pass) report(ctx context.Context, conditionType string, err error) {
-	conditions := p.nodeClass.StatusConditions(status.WithClock(p.Clock))
+func (c *Controller) report(ctx context.Context, nodeClass *v1alpha1.OxideNodeClass, conditionType string, err error) {
+	conditions := nodeClass.StatusConditions(status.WithClock(c.Clock))
 	if err == nil {
 		conditions.SetTrue(conditionType)
 		return
 	}
 	if fault, ok := errors.AsType[*problem](err); ok {
 		if conditions.SetFalse(conditionType, fault.reason, fault.message) {
-			p.Recorder.Publish(events.Event{
-				InvolvedObject: p.nodeClass,
+			c.Recorder.Publish(events.Event{
+				InvolvedObject: nodeClass,
 				Type:           corev1.EventTypeWarning,
 				Reason:         fault.reason,
 				Message:        fault.message,
-				DedupeValues:   []string{string(p.nodeClass.UID), fault.message},
+				DedupeValues:   []string{string(nodeClass.UID), fault.message},
 			})
 		}
 		return
 	}
 	log.FromContext(ctx).Error(err, "checking a dependency", "condition", conditionType)
 	// An answer about this very spec stands until there is a better one.
-	if last := conditions.Get(conditionType); last.IsUnknown() || last.ObservedGeneration != p.nodeClass.Generation {
+	if last := conditions.Get(conditionType); last.IsUnknown() || last.ObservedGeneration != nodeClass.Generation {
 		reason, message := unanswered(err)
 		conditions.SetUnknownWithReason(conditionType, reason, message)
 	}

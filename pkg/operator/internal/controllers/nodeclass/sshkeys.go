@@ -10,16 +10,16 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
-func (p *pass) sshKeys(ctx context.Context) error {
+func resolveSSHKeys(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass) error {
 	var resolved []v1alpha1.ResolvedSSHKey
-	for i, wanted := range p.nodeClass.Spec.SSHKeys {
+	for i, wanted := range nodeClass.Spec.SSHKeys {
 		if wanted.Name == "" {
 			if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(wanted.PublicKey)); err != nil {
 				return problemf("SSHKeyInvalid", "sshKeys[%d].publicKey is not a public key. Paste the whole line of the .pub file.", i)
 			}
 			continue
 		}
-		keys, err := p.memos.sshKeys.get(ctx, p, "", p.Rack.CurrentUserSSHKeyList)
+		keys, err := l.sshKeys.get(ctx, l, "", l.rack.CurrentUserSSHKeyList)
 		if err != nil {
 			return fmt.Errorf("listing SSH keys: %w", err)
 		}
@@ -31,6 +31,6 @@ func (p *pass) sshKeys(ctx context.Context) error {
 			resolved = append(resolved, found)
 		}
 	}
-	p.nodeClass.Status.SSHKeys = resolved
+	nodeClass.Status.SSHKeys = resolved
 	return nil
 }

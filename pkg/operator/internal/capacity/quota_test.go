@@ -1,0 +1,71 @@
+package capacity
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
+)
+
+// Launches are admitted, charged and committed in any order, also between a reading's answer and its arrival.
+func TestTheTrackerNeverOverbooksAndLosesNothing(t *testing.T) {
+	const quota = 32
+	check(t, func(rt *rapid.T) {
+		env := oxidetest.New(t, func(c *rack.Config) { c.Quota.CPUs = quota })
+		tracker := NewQuotaTracker(env.Client, env.Clock, 0, nil)
+		sizes := map[types.UID]int64{}
+		var admitted, charged []types.UID
+		var promised, used int64
+		advance := func(charge, commit int) {
+			for ; charge > 0 && len(admitted) > 0; charge-- {
+				used += sizes[admitted[0]]
+				env.Rack.SetOtherUsage(rack.Resources{CPUs: int(used)})
+				admitted, charged = admitted[1:], append(charged, admitted[0])
+			}
+			for ; commit > 0 && len(charged) > 0; commit-- {
+				tracker.Commit(charged[0])
+				charged = charged[1:]
+			}
+		}
+		few := rapid.IntRange(0, 2)
+		env.Rack.SetHook(func(rack.Call) error {
+			advance(few.Draw(rt, "charged in a reading"), few.Draw(rt, "committed in a reading"))
+			return nil
+		})
+		for i := range 20 {
+			claim, cpus := types.UID(strconv.Itoa(i)), rapid.Int64Range(1, 8).Draw(rt, "cpus")
+			if _, refusal := tracker.Assume(t.Context(), claim, "pool", []oxide.Resources{{CPUs: cpus}}); refusal == nil {
+				sizes[claim], admitted, promised = cpus, append(admitted, claim), promised+cpus
+			}
+			if promised > quota {
+				rt.Fatalf("%d vCPUs were admitted", promised)
+			}
+			advance(few.Draw(rt, "charged"), few.Draw(rt, "committed"))
+			env.Clock.Step(time.Duration(rapid.IntRange(0, 6).Draw(rt, "seconds")) * time.Second)
+		}
+		advance(quota, quota)
+		env.Clock.Step(idleAge)
+		tracker.Poll(t.Context())
+		if free := tracker.Headroom().Free.CPUs; free != quota-promised {
+			rt.Fatalf("%d vCPUs are free, want %d", free, quota-promised)
+		}
+	})
+}
+
+func TestAnIdleTrackerReadsFourTimesAMinute(t *testing.T) {
+	env := oxidetest.New(t)
+	tracker := NewQuotaTracker(env.Client, env.Clock, 0, nil)
+	for range 60 {
+		tracker.Poll(t.Context())
+		env.Clock.Step(time.Second)
+	}
+	if got := env.Rack.Requests().Total(); got != 4 {
+		t.Errorf("%d requests", got)
+	}
+}

@@ -1,0 +1,67 @@
+package garbagecollection
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// observation is the rack and the cluster as one pass sees them.
+type observation struct {
+	instances []oxide.Instance
+	disks     []oxide.Disk
+	claims    []karpv1.NodeClaim
+	nodes     []corev1.Node
+}
+
+// survey reads the rack before the cluster: a claim is older than its instance, so it cannot be missed.
+func (c *Controller) survey(ctx context.Context) (observation, error) {
+	instances, err := c.Inventory.Instances.List(ctx, idleInterval)
+	if err != nil {
+		return observation{}, fmt.Errorf("listing instances: %w", err)
+	}
+	disks, err := c.Inventory.Disks.List(ctx, idleInterval)
+	if err != nil {
+		return observation{}, fmt.Errorf("listing disks: %w", err)
+	}
+	var claims karpv1.NodeClaimList
+	if err := c.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return observation{}, fmt.Errorf("listing NodeClaims: %w", err)
+	}
+	var nodes corev1.NodeList
+	if err := c.Kube.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return observation{}, fmt.Errorf("listing Nodes: %w", err)
+	}
+	return observation{instances, disks, claims.Items, nodes.Items}, nil
+}
+
+// readyNodes holds what identifies the machines behind Ready Nodes: instance IDs, and the
+// names of Nodes that have no provider ID yet.
+type readyNodes map[string]bool
+
+func findReady(nodes []corev1.Node) readyNodes {
+	ready := readyNodes{}
+	for i := range nodes {
+		node := &nodes[i]
+		if !conditions.IsReady(node) {
+			continue
+		}
+		if id, err := ownership.InstanceID(node.Spec.ProviderID); err == nil {
+			ready[id] = true
+		} else {
+			ready[strings.ToLower(node.Status.NodeInfo.SystemUUID)] = true
+			ready[node.Name] = true
+		}
+	}
+	return ready
+}
+
+func (r readyNodes) backedBy(instance oxide.Instance) bool { return r[instance.ID] || r[instance.Name] }

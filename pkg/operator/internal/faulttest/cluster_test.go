@@ -1,0 +1,95 @@
+package faulttest_test
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+)
+
+// cluster stands in for the API server. The usual fake client encodes every object, which is too slow here.
+// Methods that the provider does not call are left to the nil interface.
+type cluster struct {
+	client.Client
+	nodeClass v1alpha1.OxideNodeClass
+	pools     []karpv1.NodePool
+	claims    []karpv1.NodeClaim
+	nodes     []corev1.Node
+}
+
+func find[T any, P interface {
+	*T
+	client.Object
+}](items []T, name string) P {
+	for i := range items {
+		if item := P(&items[i]); item.GetName() == name {
+			return item
+		}
+	}
+	return nil
+}
+
+func get[T any, P interface {
+	*T
+	client.Object
+	DeepCopyInto(*T)
+}](items []T, name string, into *T) error {
+	item := find[T, P](items, name)
+	if item == nil {
+		return apierrors.NewNotFound(schema.GroupResource{}, name)
+	}
+	item.DeepCopyInto(into)
+	return nil
+}
+
+func (c *cluster) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
+	switch into := object.(type) {
+	case *karpv1.NodeClaim:
+		return get(c.claims, key.Name, into)
+	case *karpv1.NodePool:
+		return get(c.pools, key.Name, into)
+	case *corev1.Node:
+		return get(c.nodes, key.Name, into)
+	}
+	c.nodeClass.DeepCopyInto(object.(*v1alpha1.OxideNodeClass))
+	return nil
+}
+
+func (c *cluster) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+	switch into := list.(type) {
+	case *karpv1.NodeClaimList:
+		into.Items = slices.Clone(c.claims)
+	case *karpv1.NodePoolList:
+		into.Items = slices.Clone(c.pools)
+	case *corev1.NodeList:
+		into.Items = slices.Clone(c.nodes)
+	}
+	return nil
+}
+
+// Patch and Delete do nothing for a process that has been killed.
+func (c *cluster) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
+	if claim, ok := object.(*karpv1.NodeClaim); ok && ctx.Err() == nil {
+		find(c.claims, claim.Name).Annotations = claim.Annotations
+	}
+	return ctx.Err()
+}
+
+func (c *cluster) Delete(ctx context.Context, claim client.Object, _ ...client.DeleteOption) error {
+	if ctx.Err() == nil {
+		find(c.claims, claim.GetName()).DeletionTimestamp = new(metav1.Unix(1, 0))
+	}
+	return ctx.Err()
+}
+
+func (c *cluster) forget(name string) {
+	c.claims = slices.DeleteFunc(c.claims, func(claim karpv1.NodeClaim) bool { return claim.Name == name })
+	c.nodes = slices.DeleteFunc(c.nodes, func(node corev1.Node) bool { return node.Name == name })
+}

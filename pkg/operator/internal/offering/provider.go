@@ -1,0 +1,153 @@
+// Package offering says which instance types a NodePool can launch now, and which of them satisfy a NodeClaim.
+//
+// An offering is Karpenter's word for one way to get an instance type. Here it is a CPU platform and a capacity type.
+// Two rules of the core shape the answers:
+//
+//   - A node whose instance type is not listed drifts (pkg/controllers/nodeclaim/disruption/drift.go). So every shape
+//     stays listed, and what the quota or a back-off rules out is only marked unavailable.
+//   - A node is removed before its replacement is launched only if it is reserved, and its offering is available with
+//     no capacity left (pkg/controllers/disruption/helpers.go). A full rack can replace nodes in no other way. So a
+//     NodeClass may offer the quota as a reservation, which stays available while removing a node would make room.
+package offering
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
+)
+
+const (
+	// usageAge saves a list of all NodeClaims in each of Karpenter's simulations.
+	usageAge = 10 * time.Second
+	// cacheLife ends the cache of a NodePool that is no longer asked about.
+	cacheLife = 10 * time.Minute
+)
+
+// Config is what a Provider needs.
+type Config struct {
+	Kube        client.Reader
+	Rack        *oxide.Client
+	Catalogue   *instancetype.Catalogue
+	Quota       *capacity.QuotaTracker
+	Unavailable *capacity.UnavailableOfferings
+	Clock       clock.Clock
+}
+
+// Provider answers from memory: once the zone is known, it sends no request to the rack.
+type Provider struct {
+	Config
+	// caches holds an *instanceTypeCache for each NodePool, by UID.
+	caches     *cache.Expiring
+	usage      atomic.Pointer[clusterUsage]
+	activities activities
+}
+
+// NewProvider returns a provider.
+func NewProvider(cfg Config) *Provider {
+	return &Provider{Config: cfg, caches: cache.NewExpiringWithClock(cfg.Clock), activities: activities{byNodePool: map[string]activity{}}}
+}
+
+// InstanceTypes lists every shape, with those unavailable that the quota or a back-off rules out.
+func (p *Provider) InstanceTypes(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) ([]*karpcloud.InstanceType, error) {
+	where, err := p.topology(ctx, nodePool.Name)
+	if err != nil {
+		return nil, err
+	}
+	now, err := p.limits(ctx, nodePool, nodeClass)
+	if err != nil {
+		return nil, err
+	}
+	cached, _ := p.caches.Get(nodePool.UID)
+	types, found := cached.(*instanceTypeCache)
+	if !found || !types.isFor(nodeClass, now.inUse) {
+		types = newInstanceTypeCache(nodeClass, where, p.Catalogue.Entries(now.inUse...))
+	}
+	p.caches.Set(nodePool.UID, types, cacheLife)
+	return types.list(now), nil
+}
+
+// Choose returns the offerings that satisfy a claim, or a *capacity.Refusal if none does.
+func (p *Provider) Choose(ctx context.Context, claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass) (*Choice, error) {
+	where, err := p.topology(ctx, claim.Labels[karpv1.NodePoolLabelKey])
+	if err != nil {
+		return nil, err
+	}
+	choice := newChoice(claim, nodeClass, where, p.Catalogue.Entries())
+	if len(choice.Sizes) == 0 {
+		return nil, capacity.Refuse(capacity.NoShape, "OxideNodeClass "+nodeClass.Name)
+	}
+	return choice, nil
+}
+
+// RecordLaunch notes that a launch of the NodePool has succeeded.
+func (p *Provider) RecordLaunch(nodePool string) {
+	p.activities.record(nodePool, func(a *activity) { a.launched = p.Clock.Now() })
+}
+
+// RecordRefusal notes that a launch of the NodePool has been given up.
+func (p *Provider) RecordRefusal(nodePool string) {
+	p.activities.record(nodePool, func(a *activity) { a.refused = p.Clock.Now() })
+}
+
+// LastRefusal is when a launch of the NodePool was last given up, or zero.
+func (p *Provider) LastRefusal(nodePool string) time.Time { return p.activities.of(nodePool).refused }
+
+func (p *Provider) topology(ctx context.Context, nodePool string) (topology, error) {
+	identity, err := p.Rack.Identity(ctx)
+	if err != nil {
+		return topology{}, fmt.Errorf("reading the rack's zone: %w", err)
+	}
+	return topology{nodePool: nodePool, region: identity.Region, zone: identity.Zone}, nil
+}
+
+func (p *Provider) limits(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) (*limits, error) {
+	usage, err := p.nodePoolUsage(ctx, nodePool.Name)
+	if err != nil {
+		return nil, err
+	}
+	// Back-offs know a NodePool's groups by its UID alone.
+	template := launchtemplate.New(nodeClass, ownership.Mark{UID: nodePool.UID})
+	now := &limits{
+		nodePool: nodePool.Name, template: template, headroom: p.Quota.Headroom(), backoffs: p.Unavailable.Backoffs(),
+		inUse: usage.shapes, freedStorage: usage.freedStorage(template.Need(launchtemplate.Size{}).Storage),
+	}
+	// A node frees its place on a sled and its addresses too, which may cure a refusal. Once a removal has
+	// failed to, more would only empty the NodePool.
+	if now.lasting = now.backoffs; !p.activities.of(nodePool.Name).lacksReplacement() {
+		now.lasting = now.backoffs.Lasting()
+	}
+	requirements := requirementsOf(nodePool.Spec.Template.Spec.Requirements, nodePool.Spec.Template.Labels)
+	for _, platform := range platformsOf(nodeClass) {
+		if accepts(requirements, map[string]string{v1alpha1.LabelCPUPlatform: string(platform)}) {
+			now.platforms = append(now.platforms, platform)
+		}
+	}
+	return now, nil
+}
+
+func (p *Provider) nodePoolUsage(ctx context.Context, nodePool string) (nodePoolUsage, error) {
+	usage := p.usage.Load()
+	if usage == nil || p.Clock.Since(usage.counted) >= usageAge {
+		var claims karpv1.NodeClaimList
+		if err := p.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+			return nodePoolUsage{}, fmt.Errorf("listing NodeClaims: %w", err)
+		}
+		usage = &clusterUsage{byNodePool: usageOf(claims.Items), counted: p.Clock.Now()}
+		p.usage.Store(usage)
+	}
+	return usage.byNodePool[nodePool], nil
+}
