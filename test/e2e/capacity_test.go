@@ -8,10 +8,12 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
@@ -104,6 +106,51 @@ func TestAFullRackRollsWithinItsBudgetsWhilePodsPend(t *testing.T) {
 	s.awaitClaims(nodes)
 	s.eventually("the pods are back", func() error { return want("ready", s.capacityReadyPods("web"), nodes) })
 	s.must(want("starts", s.Rack.Requests().Of("instance_start").Total(), 2*nodes))
+}
+
+func TestAStaticNodePoolOnAFullRackWaitsCalmlyRollsAndFillsUp(t *testing.T) {
+	t.Parallel()
+	const fit, replicas = 2, 3
+	s := startSim(t, cluster.Options{
+		Rack:     rackWith(func(c *rack.Config) { c.Quota.CPUs, c.OtherUsage.CPUs = 4*replicas, 4*(replicas-fit) }),
+		Provider: cluster.Extra{Args: []string{"--feature-gates=StaticCapacity=true"}},
+	})
+	nodeClass, pool := newNodeClass("default"), newNodePool("default", "4-16")
+	nodeClass.Spec.ReservedCapacity = true
+	pool.Spec.Replicas, pool.Spec.Disruption.Budgets = new(int64(replicas)), []karpv1.Budget{{Nodes: "1"}}
+	s.create(nodeClass, pool)
+	s.awaitEvent("QuotaExceeded", "vCPUs are needed")
+
+	// Each refused claim has an Event of its own. Left to itself, Karpenter makes several a second.
+	refused := func() int {
+		var events corev1.EventList
+		s.must(s.Client.List(s.ctx, &events, client.MatchingFields{"reason": "QuotaExceeded"}))
+		return len(events.Items)
+	}
+	before := refused()
+	s.consistently("the missing replica is tried once in 10 s at most", 25*time.Second, func() error {
+		return want("few enough", refused()-before <= 3, true)
+	})
+	s.must(want("creates", s.Rack.Requests().Of("instance_create").Total(), fit))
+
+	s.Rack.SetOtherUsage(rack.Resources{})
+	s.awaitClaims(replicas)
+
+	image, err := s.Rack.AddImage(rack.Image{Name: "ubuntu-k8s-2"})
+	s.must(err)
+	s.eventually("all nodes have the new image", func() error {
+		instances, fresh := s.Rack.State().Instances, 0
+		s.must(want("the budget holds", len(instances) >= replicas-1, true))
+		for _, instance := range instances {
+			if instance.Image.ID == image.ID {
+				fresh++
+			}
+		}
+		return want("nodes that have it", fresh, replicas)
+	})
+	s.awaitClaims(replicas)
+	s.must(want("starts", s.Rack.Requests().Of("instance_start").Total(), 2*replicas))
+	s.must(want("requests refused for quota", s.Rack.Requests().WithResult("quota").Total(), 0))
 }
 
 func TestConsolidationReplacesANodeOnceAndThenLeavesItAlone(t *testing.T) {
