@@ -13,8 +13,8 @@ import (
 
 // scenarioReport is the part of --json that scripts are most likely to read.
 type scenarioReport struct {
-	Passed bool
-	Final  struct{ PodsRunning, PodsWaiting, Nodes int }
+	Passed      bool
+	Peak, Final struct{ PodsRunning, PodsWaiting, Nodes int }
 	// Pending says why each pod is.
 	Pending []struct {
 		Pod     string
@@ -77,5 +77,18 @@ func TestScenarioThatDoesNotFitFailsAndSaysWhy(t *testing.T) {
 		if !found {
 			t.Errorf("%s is not pending because of %q: %+v", workload, want, report.Pending)
 		}
+	}
+}
+
+func TestScenarioWaitsForTimedJobsAndKeepsOthersRunning(t *testing.T) {
+	t.Parallel()
+	report, page := runScenario(t, "testdata/scenario/jobs.yaml", 0)
+	// The DaemonSet adds a pod to each node.
+	const timed, untimed = 2, 1
+	if peak, final := report.Peak, report.Final; peak.PodsRunning != timed+untimed+peak.Nodes || final.PodsRunning != untimed+final.Nodes || final.PodsWaiting != 0 {
+		t.Errorf("report = %+v", report)
+	}
+	if !strings.Contains(page, "The pods of Job default/untimed never finish") {
+		t.Error("the page does not say what was assumed of the Job with no run time")
 	}
 }

@@ -39,6 +39,7 @@ type podRunner struct {
 	pods   cache.Indexer
 	events chan informer.Event[*corev1.Pod]
 	done   <-chan struct{}
+	exits  *podExits
 
 	mu             sync.Mutex
 	lastV4, lastV6 netip.Addr
@@ -51,6 +52,7 @@ func startPods(ctx context.Context, f *fleet, pods cache.SharedIndexInformer) (*
 		fleet: f, pods: pods.GetIndexer(), events: make(chan informer.Event[*corev1.Pod]), done: ctx.Done(),
 		lastV4: netip.MustParseAddr("10.128.0.0"), lastV6: netip.MustParseAddr("fd00:10:128::"), podIPs: map[types.UID]ipList{},
 	}
+	r.exits = startPodExits(ctx, f.admin, r.pods, func(node string) bool { return f.kubelet(node) != nil })
 	stages, err := loadStages()
 	if err != nil {
 		return nil, fmt.Errorf("loading pod stages: %w", err)
@@ -63,6 +65,7 @@ func startPods(ctx context.Context, f *fleet, pods cache.SharedIndexInformer) (*
 		FuncMap: gotpl.FuncMap{
 			"HostIPs": r.hostIPs,
 			"PodIPs":  r.assignIPs,
+			"Problem": runTimeProblem,
 			"Healthy": func(labels map[string]any) bool { return labels[stageLabel] != "unhealthy" },
 		},
 	})
@@ -121,7 +124,12 @@ func (r *podRunner) resync(node string) {
 }
 
 func (r *podRunner) offer(object any) {
-	if pod := object.(*corev1.Pod); pod.Spec.NodeName != "" && needsKubelet(pod) {
+	pod := object.(*corev1.Pod)
+	if pod.Spec.NodeName == "" {
+		return
+	}
+	r.exits.schedule(pod)
+	if needsKubelet(pod) {
 		r.send(informer.Modified, pod)
 	}
 }

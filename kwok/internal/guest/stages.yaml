@@ -1,4 +1,4 @@
-# The life of a pod on a guest, as KWOK stages. Labels and annotations are those of Karpenter's test suites.
+# How a pod starts and is deleted on a guest, as KWOK stages. Labels and annotations are those of Karpenter's test suites.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata: {name: pod-run}
@@ -15,6 +15,9 @@ spec:
       {{ $podIPs := $hostIPs }}
       {{ if not .spec.hostNetwork }}{{ $podIPs = or .status.podIPs (PodIPs .spec.nodeName .metadata.uid) }}{{ end }}
       phase: Running
+      {{ with Problem .metadata.annotations }}
+      message: {{ . | Quote }}
+      {{ end }}
       {{ if not .status.startTime }}
       startTime: {{ $now }}
       {{ end }}

@@ -84,6 +84,9 @@ func sift(all []Object) (Set, error) {
 		if err := o.settleVersion(); err != nil {
 			return Set{}, fmt.Errorf("%s: %w", o.Source, err)
 		}
+		if err := o.checkRunTime(); err != nil {
+			return Set{}, fmt.Errorf("%s: %s: %w", o.Source, o, err)
+		}
 		set.Notes = append(set.Notes, o.standIn()...)
 		set.Objects = append(set.Objects, o)
 	}

@@ -13,7 +13,7 @@ import (
 
 // standIn changes what depends on a part of the user's cluster that a run lacks, and returns notes on what matters.
 func (o Object) standIn() []string {
-	notes := []string{o.standInForJoin(), o.standInForAgents(), o.standInForScheduler()}
+	notes := []string{o.standInForJoin(), o.standInForAgents(), o.standInForScheduler(), o.standInForRunTime()}
 	o.standInForServers()
 	return slices.DeleteFunc(notes, func(note string) bool { return note == "" })
 }
@@ -75,4 +75,31 @@ func (o Object) standInForScheduler() string {
 	}
 	delete(spec, "schedulerName")
 	return fmt.Sprintf("%s is placed by the default scheduler, since %s does not run here.", o, name)
+}
+
+// standInForRunTime keeps a Job running unless it says how long it takes. A guest would end it within a second,
+// and the run would then claim that work fits for which it never had to find room.
+func (o Object) standInForRunTime() string {
+	path := o.runTimePath()
+	if _, given, _ := unstructured.NestedFieldNoCopy(o.Object, path...); o.GetKind() != "Job" || o.podSpec() == nil || given {
+		return ""
+	}
+	_ = unstructured.SetNestedField(o.Object, guest.RunsForever, path...) // The API server reports a field of the wrong shape.
+	return fmt.Sprintf("The pods of %s never finish. To say how long they run, annotate its pod template with %s.", o, guest.RunTimeAnnotation)
+}
+
+func (o Object) checkRunTime() error {
+	value, given, _ := unstructured.NestedFieldNoCopy(o.Object, o.runTimePath()...)
+	if !given {
+		return nil
+	}
+	_, _, err := guest.ParseRunTime(fmt.Sprint(value))
+	return err
+}
+
+func (o Object) runTimePath() []string {
+	if o.GetKind() == "Job" {
+		return []string{"spec", "template", "metadata", "annotations", guest.RunTimeAnnotation}
+	}
+	return []string{"metadata", "annotations", guest.RunTimeAnnotation}
 }

@@ -13,6 +13,7 @@ func TestWhatARealClusterRunsIsMadeToRunHere(t *testing.T) {
 		class = "{apiVersion: karpenter.k8s.oxide/v1alpha1, kind: OxideNodeClass, metadata: {name: a}, spec: %s}"
 		pool  = "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: a}, spec: {template: {spec: %s}}}"
 		pod   = "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: %s}"
+		job   = "{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {template: %s}}"
 		pdb   = "{apiVersion: policy/v1beta1, kind: PodDisruptionBudget, metadata: {name: a}, spec: %s}"
 	)
 	for name, tc := range map[string]struct{ object, spec, want, note string }{
@@ -24,6 +25,8 @@ func TestWhatARealClusterRunsIsMadeToRunHere(t *testing.T) {
 		"a variable is set twice":  {pod, "{containers: [{env: [{name: A}, {name: B}, {name: A}]}]}", "{env:[{name:A},{name:B}]}", ""},
 		"an old budget":            {pdb, "{selector: {matchLabels: {a: b}}}", "{selector:{matchLabels:{a:b}}}", ""},
 		"an old budget of nothing": {pdb, "{selector: {}, minAvailable: 1}", "{minAvailable:1}", ""},
+		"a Job with no run time":   {job, "{metadata: {annotations: null}, spec: {containers: []}}", "delay:never", "Job default/a never finish"},
+		"a Job with a run time":    {job, "{metadata: {annotations: {pod-complete.stage.kwok.x-k8s.io/delay: 2m}}, spec: {containers: []}}", "delay:2m", ""},
 		"a port is named twice": {
 			pod, "{containers: [{ports: [{containerPort: 53}, {containerPort: 53, protocol: TCP, hostPort: 53}, {containerPort: 53, protocol: UDP}]}]}",
 			"{ports:[{containerPort:53,hostPort:53,protocol:TCP},{containerPort:53,protocol:UDP}]}", "",
@@ -71,6 +74,16 @@ func TestAutoscalerRaisesAWorkloadToItsMinimum(t *testing.T) {
 		}
 		if got != tc.want || len(set.Notes) != len(set.Minimums) {
 			t.Errorf("%+v: raised to %d, with the notes %q", tc, got, set.Notes)
+		}
+	}
+}
+
+func TestMistypedRunTimeIsRefused(t *testing.T) {
+	for _, value := range []string{"90", "-1s", "5 minutes", `""`} {
+		_, err := Load(write(t, t.TempDir(), "a.yaml",
+			"{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {template: {metadata: {annotations: {pod-complete.stage.kwok.x-k8s.io/delay: "+value+"}}}}}"))
+		if err == nil || !strings.Contains(err.Error(), "a.yaml:1: Job default/a") || !strings.Contains(err.Error(), "give a duration") {
+			t.Errorf("%s: got %v", value, err)
 		}
 	}
 }

@@ -16,7 +16,8 @@ import (
 func (s *Scenario) Inputs() *report.Report {
 	r := &report.Report{Name: s.Name, Description: s.Description, Assumptions: s.rackAssumptions()}
 	r.Assumptions = append(r.Assumptions,
-		"Pods start and stop at once, use exactly what they request, and never finish. Volume claims bind at once and take no quota.",
+		"Pods start and stop at once, use exactly what they request, and finish only if they are given a run time. "+
+			"Volume claims bind at once and take no quota.",
 		fmt.Sprintf("The cluster has settled after %s without change, or %s while something is unfinished; the run ends after %s at most. "+
 			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, lookInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",

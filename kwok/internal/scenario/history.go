@@ -39,7 +39,7 @@ func (h *history) record(at time.Duration, v *view, requests rack.Requests) {
 		FailedRequests: requests.Total() - requests.WithResult("ok").Total() - requests.WithResult("ObjectNotFound").Total(),
 	}
 	moved, down := h.addresses.record(sample.At, v.holders())
-	if moved || progressOf(sample.Figures) != progressOf(h.latest.Figures) {
+	if moved || census.finishing || progressOf(sample.Figures) != progressOf(h.latest.Figures) {
 		h.lastChange = at
 	}
 	h.unfinished = down || sample.PodsWaiting > 0 || sample.NodesReady < sample.Nodes || sample.NodesOutdated > 0 || v.inFlux()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -139,5 +140,29 @@ func TestNodeOnAReplacedImageIsOutdatedWithoutDrift(t *testing.T) {
 	}
 	if h := play(v); h.latest.NodesOutdated != 1 || !h.unfinished {
 		t.Errorf("%d are outdated and unfinished is %v, want 1 and true", h.latest.NodesOutdated, h.unfinished)
+	}
+}
+
+func TestJobLacksOnlyThePodsThatItStillNeeds(t *testing.T) {
+	for name, tc := range map[string]struct {
+		completions   *int32
+		counted, want int
+	}{
+		"much is left":                  {new(int32(9)), 0, 3},
+		"its status lags":               {new(int32(3)), 0, 2},
+		"pods went with their nodes":    {new(int32(9)), 8, 1},
+		"the last pod has just ended":   {new(int32(1)), 0, 0},
+		"a work queue has been emptied": {nil, 0, 0},
+	} {
+		v := healthy()
+		v.jobs.Items = []batchv1.Job{{
+			ObjectMeta: metav1.ObjectMeta{UID: "job"},
+			Spec:       batchv1.JobSpec{Parallelism: new(int32(3)), Completions: tc.completions}, Status: batchv1.JobStatus{Succeeded: int32(tc.counted)},
+		}}
+		v.pods.Items[0].OwnerReferences = []metav1.OwnerReference{{UID: "job", Controller: new(true)}}
+		v.pods.Items[0].Status.Phase = corev1.PodSucceeded
+		if got := play(v).latest.PodsWaiting; got != tc.want {
+			t.Errorf("%s: %d wait, want %d", name, got, tc.want)
+		}
 	}
 }

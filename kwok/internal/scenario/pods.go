@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
 )
 
 // waiter is a pod that is not running, or a workload that lacks count of its pods.
@@ -23,19 +25,24 @@ type podCensus struct {
 	running  int
 	waiting  []waiter
 	requests corev1.ResourceList
+	// finishing is set while a pod runs that will finish by itself.
+	finishing bool
 }
 
 func (v *view) census() podCensus {
 	live := v.liveNodes()
 	census := podCensus{requests: corev1.ResourceList{}}
-	owned := map[types.UID]int32{}
+	owned, succeeded := map[types.UID]int32{}, map[types.UID]int32{}
 	for i := range v.pods.Items {
 		pod := &v.pods.Items[i]
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner != nil && pod.Status.Phase == corev1.PodSucceeded {
+			succeeded[owner.UID]++
+		}
 		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 			continue
 		}
 		onDeadNode := pod.Spec.NodeName != "" && live[pod.Spec.NodeName] == nil
-		owner := metav1.GetControllerOfNoCopy(pod)
 		if owner != nil {
 			owned[owner.UID]++
 		}
@@ -45,18 +52,20 @@ func (v *view) census() podCensus {
 			continue
 		case pod.Status.Phase == corev1.PodRunning && !onDeadNode:
 			census.running++
+			_, finite := guest.RunTime(pod)
+			census.finishing = census.finishing || finite
 		default:
 			census.waiting = append(census.waiting, waiter{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
 		}
 		resources.MergeInto(census.requests, resources.Ceiling(pod).Requests)
 	}
-	census.waiting = append(census.waiting, v.shortWorkloads(owned)...)
+	census.waiting = append(census.waiting, v.shortWorkloads(owned, succeeded)...)
 	return census
 }
 
 // shortWorkloads finds the pods that do not even exist, so that a refused pod is not taken for success.
 // It goes by the pods that each workload owns, because its status lags behind them.
-func (v *view) shortWorkloads(owned map[types.UID]int32) []waiter {
+func (v *view) shortWorkloads(owned, succeeded map[types.UID]int32) []waiter {
 	var short []waiter
 	add := func(kind string, meta metav1.ObjectMeta, wanted int32) {
 		if missing := wanted - owned[meta.UID]; missing > 0 && meta.DeletionTimestamp == nil {
@@ -82,11 +91,22 @@ func (v *view) shortWorkloads(owned map[types.UID]int32) []waiter {
 		add("DaemonSet", set.ObjectMeta, set.Status.DesiredNumberScheduled)
 	}
 	for _, job := range v.jobs.Items {
-		// A suspended or finished Job has a condition that is true.
-		if !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Status == corev1.ConditionTrue }) {
-			parallelism := ptr.Deref(job.Spec.Parallelism, 1)
-			add("Job", job.ObjectMeta, min(parallelism, ptr.Deref(job.Spec.Completions, parallelism)))
-		}
+		// The status also remembers the pods that went with their nodes.
+		add("Job", job.ObjectMeta, podsWanted(job, max(succeeded[job.UID], job.Status.Succeeded)))
 	}
 	return short
+}
+
+// podsWanted returns how many pods a Job should have under way, once so many have succeeded.
+func podsWanted(job batchv1.Job, succeeded int32) int32 {
+	parallelism := ptr.Deref(job.Spec.Parallelism, 1)
+	switch {
+	case slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Status == corev1.ConditionTrue }):
+		return 0 // It is suspended or finished.
+	case job.Spec.Completions != nil:
+		return min(parallelism, *job.Spec.Completions-succeeded)
+	case succeeded > 0:
+		return 0 // With no number of completions, the first success means that the work queue is empty.
+	}
+	return parallelism
 }
