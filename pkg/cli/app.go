@@ -22,10 +22,10 @@ import (
 
 const (
 	kubeTimeout = 30 * time.Second
-	// glanceTimeout is for a cluster that a command can do without, and that may be gone.
-	glanceTimeout  = 5 * time.Second
-	kubeQPS        = 100
-	defaultRackQPS = 50
+	// optionalKubeTimeout is for a cluster that a command can do without, and that may be gone.
+	optionalKubeTimeout = 5 * time.Second
+	kubeQPS             = 100
+	defaultRackQPS      = 50
 )
 
 // app is what the commands share.
@@ -82,14 +82,14 @@ func (a *app) login(ctx context.Context) (login.Login, error) {
 	user, err := a.loginFlags.Resolve()
 	user.QPS, user.Burst = a.rackQPS, 2*int(a.rackQPS)
 	if err == nil && user.Project == "" {
-		user.Project = a.glance(ctx).Project()
+		user.Project = a.installationIfReachable(ctx).Project()
 	}
 	return user, err
 }
 
-// glance returns what is installed in the cluster, or nothing if there is no cluster to ask.
-func (a *app) glance(ctx context.Context) cluster.Installation {
-	kube, err := a.dialKube(glanceTimeout)
+// installationIfReachable returns what is installed in the cluster, or nothing if there is no cluster to ask.
+func (a *app) installationIfReachable(ctx context.Context) cluster.Installation {
+	kube, err := a.dialKube(optionalKubeTimeout)
 	if err != nil {
 		return cluster.Installation{}
 	}
@@ -127,7 +127,7 @@ func (a *app) connect(ctx context.Context) (session, error) {
 		return s, clusterError{err}
 	}
 	for _, controller := range s.installed.Controllers() {
-		if difference := controller.Elsewhere(s.rack, s.identity); difference != "" {
+		if difference := controller.Mismatch(s.rack, s.identity); difference != "" {
 			return s, fmt.Errorf("the cluster's %s: check --context, --profile and --project", difference)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 )
 
-func (a *app) captureCommand() *cobra.Command {
+func captureCommand(a *app) *cobra.Command {
 	var noCluster bool
 	command := &cobra.Command{
 		Use:   "capture",
@@ -21,7 +21,7 @@ nodes. It holds no secret, and nothing is changed.`,
 		Example: `  kubectl oxide capture > rack.yaml
   oxide-sim up --rack rack.yaml`,
 		RunE: action(func(ctx context.Context) error {
-			source, err := a.captureSource(ctx, noCluster)
+			source, err := captureSource(ctx, a, noCluster)
 			if err != nil {
 				return orWithoutCluster(err, "To capture the project alone, pass --no-cluster.")
 			}
@@ -36,7 +36,7 @@ nodes. It holds no secret, and nothing is changed.`,
 	return command
 }
 
-func (a *app) captureSource(ctx context.Context, noCluster bool) (capture.Source, error) {
+func captureSource(ctx context.Context, a *app, noCluster bool) (capture.Source, error) {
 	if noCluster {
 		s, err := a.connectRack(ctx)
 		return capture.Source{Rack: s.rack}, err

@@ -1,4 +1,10 @@
-// Package cli is the kubectl plugin: its commands, flags and exit codes. The work is done in the packages below it.
+// Package cli is the kubectl plugin: its commands, flags and exit codes.
+//
+// A user has two logins, a kubeconfig and an Oxide token, and nothing says that they belong together. Against the wrong
+// project, all of a cluster's instances seem to be gone. So a command that needs both gets them from app.connect, which
+// compares them with what the installed controllers use.
+//
+// A command reads, hands what it read to a package below, and prints the result. Only teardown changes the cluster or the rack.
 package cli
 
 import (

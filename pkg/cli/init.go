@@ -13,14 +13,14 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/starter"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/scaffold"
 )
 
 var families = []string{string(v1alpha1.FamilyKubeadm), string(v1alpha1.FamilyRKE2), string(v1alpha1.FamilyK3s), string(v1alpha1.FamilyTalos)}
 
-func (a *app) initCommand() *cobra.Command {
+func initCommand(a *app) *cobra.Command {
 	var (
-		choices starter.Choices
+		choices scaffold.Choices
 		family  string
 	)
 	command := &cobra.Command{
@@ -40,7 +40,7 @@ in comments how. Where it cannot tell, it names the flag to pass. It changes not
 			}
 			return invalid("--name", choices.Name, validation.IsDNS1123Label)
 		},
-		RunE: action(func(ctx context.Context) error { return a.printStarter(ctx, choices) }),
+		RunE: action(func(ctx context.Context) error { return printScaffold(ctx, a, choices) }),
 	}
 	flags := command.Flags()
 	flags.StringVar(&choices.Name, "name", "default", "Name of both objects")
@@ -51,32 +51,22 @@ in comments how. Where it cannot tell, it names the flag to pass. It changes not
 	return command
 }
 
-func (a *app) printStarter(ctx context.Context, choices starter.Choices) error {
+func printScaffold(ctx context.Context, a *app, choices scaffold.Choices) error {
 	s, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
-	utilization, err := s.rack.UtilizationView(ctx)
-	if err != nil {
-		return err
-	}
-	facts := starter.Facts{Quota: utilization.Capacity, ProviderNamespace: metav1.NamespaceSystem}
+	facts := scaffold.Facts{ProviderNamespace: metav1.NamespaceSystem}
 	if provider := s.installed.Provider; provider != nil {
 		facts.ProviderNamespace = provider.Deployment.Namespace
 	}
 	if facts.Cluster, err = cluster.Read(ctx, s.kube); err != nil {
 		return err
 	}
-	if facts.Holdings, err = project.ReadHoldings(ctx, s.rack); err != nil {
+	if facts.Snapshot, err = project.Read(ctx, s.rack); err != nil {
 		return err
 	}
-	if facts.Network, err = project.ReadNetwork(ctx, s.rack); err != nil {
-		return err
-	}
-	if facts.Images, err = project.Images(ctx, s.rack); err != nil {
-		return err
-	}
-	manifests, err := starter.Build(facts, choices)
+	manifests, err := scaffold.Build(facts, choices)
 	if err != nil {
 		return err
 	}

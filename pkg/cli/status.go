@@ -13,17 +13,17 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/status"
 )
 
-func (a *app) statusCommand() *cobra.Command {
+func statusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show quota, nodes, addresses, and why anything is pending",
 		Example: `  kubectl oxide status
   kubectl oxide status -o json | jq .quota.cpus.free`,
-		RunE: action(a.status),
+		RunE: action(func(ctx context.Context) error { return printStatus(ctx, a) }),
 	}
 }
 
-func (a *app) status(ctx context.Context) error {
+func printStatus(ctx context.Context, a *app) error {
 	s, err := a.connect(ctx)
 	if err != nil {
 		return err
@@ -40,7 +40,7 @@ func (a *app) status(ctx context.Context) error {
 	if facts.Events, err = cluster.ReadEvents(ctx, s.kube); err != nil {
 		return err
 	}
-	if facts.Holdings, err = project.ReadHoldings(ctx, s.rack); err != nil {
+	if facts.Inventory, err = project.ReadInventory(ctx, s.rack); err != nil {
 		return err
 	}
 	if facts.Utilization, err = s.rack.UtilizationView(ctx); err != nil {

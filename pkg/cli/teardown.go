@@ -16,12 +16,13 @@ import (
 )
 
 type teardownOptions struct {
+	*app
 	teardown.Teardown
 	list, dryRun, yes bool
 }
 
-func (a *app) teardownCommand() *cobra.Command {
-	var o teardownOptions
+func teardownCommand(a *app) *cobra.Command {
+	o := &teardownOptions{app: a}
 	command := &cobra.Command{
 		Use:   "teardown",
 		Short: "Give the rack back all that a cluster holds, before or after it is destroyed",
@@ -51,12 +52,7 @@ that lacks the cluster's mark, such as its control plane. You can interrupt it a
 			}
 			return nil
 		},
-		RunE: action(func(ctx context.Context) error {
-			if o.list {
-				return a.listTenants(ctx)
-			}
-			return a.teardown(ctx, o)
-		}),
+		RunE: action(o.run),
 	}
 	flags := command.Flags()
 	flags.BoolVarP(&o.yes, "yes", "y", false, "Do not ask for confirmation")
@@ -71,80 +67,83 @@ that lacks the cluster's mark, such as its control plane. You can interrupt it a
 	return command
 }
 
-func (a *app) listTenants(ctx context.Context) error {
-	s, err := a.connectRack(ctx)
+func (o *teardownOptions) listClusters(ctx context.Context) error {
+	s, err := o.connectRack(ctx)
 	if err != nil {
 		return err
 	}
-	holdings, err := project.ReadHoldings(ctx, s.rack)
+	inventory, err := project.ReadInventory(ctx, s.rack)
 	if err != nil {
 		return err
 	}
-	return a.format.Write(a.Out, teardown.FindTenants(holdings))
+	return o.format.Write(o.Out, teardown.ListClusters(inventory))
 }
 
-func (a *app) teardown(ctx context.Context, o teardownOptions) error {
-	t, aim := &o.Teardown, a.aimAtLiveCluster
-	if t.ClusterID != "" {
-		aim = a.aimAtGoneCluster
+func (o *teardownOptions) run(ctx context.Context) error {
+	if o.list {
+		return o.listClusters(ctx)
 	}
-	if err := aim(ctx, t); err != nil {
+	connect := o.connectToLiveCluster
+	if o.ClusterID != "" {
+		connect = o.connectToGoneCluster
+	}
+	if err := connect(ctx); err != nil {
 		return err
 	}
-	plan, err := t.Plan(ctx)
+	plan, err := o.Plan(ctx)
 	if err != nil {
 		return err
 	}
 	// Standard output is for the result alone when a script reads it.
-	planTo := a.Out
-	if a.format != output.Text {
-		planTo = a.ErrOut
+	planTo := o.Out
+	if o.format != output.Text {
+		planTo = o.ErrOut
 	}
 	if err := output.Text.Write(planTo, plan); err != nil {
 		return err
 	}
-	if t.Kube == nil && len(plan.Delete)+len(plan.Stay) == 0 {
-		a.warn("nothing in the project carries this cluster ID; --list shows those that something does")
+	if o.Kube == nil && len(plan.Delete)+len(plan.Stay) == 0 {
+		o.warn("nothing in the project carries this cluster ID; --list shows those that something does")
 	}
 	if o.dryRun {
-		return a.format.Write(a.Out, teardown.Result{Plan: plan, Outcome: teardown.Planned, Remaining: plan.Delete})
+		return o.format.Write(o.Out, teardown.Result{Plan: plan, Outcome: teardown.Planned, Remaining: plan.Delete})
 	}
-	if err := a.approve(ctx, o, plan); err != nil {
+	if err := o.approve(ctx, plan); err != nil {
 		return err
 	}
-	t.Clock, t.Progress = a.clock, teardown.ProgressTo(a.ErrOut, plan)
-	result, err := t.Run(ctx, plan)
+	o.Clock, o.Progress = o.clock, teardown.ProgressTo(o.ErrOut, plan)
+	result, err := o.Run(ctx, plan)
 	if err != nil {
 		return err
 	}
-	return errors.Join(a.format.Write(a.Out, result), result.Err())
+	return errors.Join(o.format.Write(o.Out, result), result.Err())
 }
 
-func (a *app) aimAtLiveCluster(ctx context.Context, t *teardown.Teardown) error {
-	s, err := a.connect(ctx)
+func (o *teardownOptions) connectToLiveCluster(ctx context.Context) error {
+	s, err := o.connect(ctx)
 	if err != nil {
 		return orWithoutCluster(err, "If the cluster is gone, find its ID with --list, and pass --cluster-id.")
 	}
-	t.Rack, t.Kube, t.ClusterID, t.HasCCM = s.rack, s.kube, s.installed.ClusterID(), s.installed.CCM != nil
+	o.Rack, o.Kube, o.ClusterID, o.HasCCM = s.rack, s.kube, s.installed.ClusterID(), s.installed.CCM != nil
 	if provider, ccm := s.installed.Provider, s.installed.CCM; provider != nil && ccm != nil && provider.ClusterID != ccm.ClusterID {
 		return teardown.Refuse("the provider's cluster ID is %s, but the CCM's is %s. Give both charts the same oxide.clusterID", provider.ClusterID, ccm.ClusterID)
 	}
 	return teardown.CheckProvider(ctx, s.kube, s.installed.Provider)
 }
 
-func (a *app) aimAtGoneCluster(ctx context.Context, t *teardown.Teardown) error {
-	s, err := a.connectRack(ctx)
+func (o *teardownOptions) connectToGoneCluster(ctx context.Context) error {
+	s, err := o.connectRack(ctx)
 	if err != nil {
 		return err
 	}
-	t.Rack = s.rack
-	if kube, err := a.dialKube(glanceTimeout); err == nil {
-		return teardown.CheckGone(ctx, kube, t.ClusterID)
+	o.Rack = s.rack
+	if kube, err := o.dialKube(optionalKubeTimeout); err == nil {
+		return teardown.CheckGone(ctx, kube, o.ClusterID)
 	}
 	return nil
 }
 
-func (a *app) approve(ctx context.Context, o teardownOptions, plan teardown.Plan) error {
+func (o *teardownOptions) approve(ctx context.Context, plan teardown.Plan) error {
 	if o.Kube == nil && !o.Force {
 		if err := plan.CheckIdle(); err != nil {
 			return err
@@ -153,18 +152,18 @@ func (a *app) approve(ctx context.Context, o teardownOptions, plan teardown.Plan
 	if o.yes || len(plan.Delete) == 0 {
 		return nil
 	}
-	fmt.Fprintf(a.ErrOut, "Delete %s? This cannot be undone. Type yes to go on: ", teardown.Summary(plan.Delete))
+	fmt.Fprintf(o.ErrOut, "Delete %s? This cannot be undone. Type yes to go on: ", teardown.Summary(plan.Delete))
 	// A read cannot be cancelled, so it must not be what Ctrl-C waits for.
 	answers := make(chan string, 1)
 	go func() {
-		line, _ := bufio.NewReader(a.In).ReadString('\n') // No input is no answer.
+		line, _ := bufio.NewReader(o.In).ReadString('\n') // No input is no answer.
 		answers <- strings.TrimSpace(line)
 	}()
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
 	case answer := <-answers:
-		fmt.Fprintln(a.ErrOut)
+		fmt.Fprintln(o.ErrOut)
 		if !strings.EqualFold(answer, "yes") {
 			return teardown.Refuse("the answer was not yes. In a script, pass --yes")
 		}

@@ -70,8 +70,8 @@ func TestAGoneClusterIsFoundRefusedWhileItRunsAndThenRemovedAlone(t *testing.T) 
 	w, others := newShared(t)
 	w.populate(goneID)
 	w.run("teardown", "--yes").want(exitError, "If the cluster is gone, find its ID with --list")
-	want := teardown.Tenant{ID: goneID, Instances: 1, Running: 1, Disks: 1, Addresses: 1, KeptAddresses: 1, Rules: 1, Groups: 1, Example: "Service shop/kept"}
-	if got := decode[teardown.Tenants](w.run("teardown", "--list", "-o", "json")).Clusters; len(got) != 2 || got[0] != want {
+	want := teardown.ClusterSummary{ID: goneID, Instances: 1, Running: 1, Disks: 1, Addresses: 1, KeptAddresses: 1, Rules: 1, Groups: 1, Example: "Service shop/kept"}
+	if got := decode[teardown.ClusterList](w.run("teardown", "--list", "-o", "json")).Clusters; len(got) != 2 || got[0] != want {
 		t.Errorf("got %+v", got)
 	}
 	w.run("teardown", "--list").want(exitOK, "gone-not 1 1 1 1 0 1 1")

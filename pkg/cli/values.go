@@ -21,13 +21,14 @@ import (
 )
 
 type valuesOptions struct {
+	*app
 	values.Values
 	valuesFile, secretFile string
 	overwrite              bool
 }
 
-func (a *app) valuesCommand() *cobra.Command {
-	var o valuesOptions
+func valuesCommand(a *app) *cobra.Command {
+	o := &valuesOptions{app: a}
 	command := &cobra.Command{
 		Use:   "values",
 		Short: "Turn your Oxide login into the Secret and the Helm values",
@@ -43,7 +44,7 @@ The Secret goes to standard output and alone holds the token. It is for kube-sys
 		PreRunE: func(*cobra.Command, []string) error {
 			return o.validate(*a.kubeFlags.Namespace, output.IsTerminal(a.Out))
 		},
-		RunE: action(func(ctx context.Context) error { return a.values(ctx, o) }),
+		RunE: action(o.run),
 	}
 	flags := command.Flags()
 	flags.StringVar(&o.valuesFile, "values-file", "oxide-values.yaml", `Where to write the Helm values; "" for nowhere`)
@@ -58,7 +59,7 @@ The Secret goes to standard output and alone holds the token. It is for kube-sys
 	return command
 }
 
-func (o valuesOptions) validate(namespace string, toTerminal bool) error {
+func (o *valuesOptions) validate(namespace string, toTerminal bool) error {
 	switch {
 	case toTerminal && o.secretFile == "":
 		return errors.New("the Secret holds your token, so it is not shown: add `| kubectl apply -f -`, or pass --secret-file")
@@ -80,8 +81,8 @@ func invalid(flag, value string, problemsOf func(string) []string) error {
 	return nil
 }
 
-func (a *app) values(ctx context.Context, o valuesOptions) error {
-	s, err := a.connectRack(ctx)
+func (o *valuesOptions) run(ctx context.Context) error {
+	s, err := o.connectRack(ctx)
 	if err != nil {
 		return err
 	}
@@ -89,42 +90,42 @@ func (a *app) values(ctx context.Context, o valuesOptions) error {
 	if err != nil {
 		return err
 	}
-	for _, finding := range check.Token(ctx, s.rack, s.user.Source, false, a.clock.Now()) {
+	for _, finding := range check.Token(ctx, s.rack, s.user.Source, false, o.clock.Now()) {
 		switch finding.Level {
 		case check.Failure:
 			return fmt.Errorf("%s. %s", finding.Message, finding.Fix)
 		case check.Warning:
-			a.warn(finding.Message + ". " + finding.Fix)
+			o.warn(finding.Message + ". " + finding.Fix)
 		}
 	}
-	secret := values.Secret(cmp.Or(*a.kubeFlags.Namespace, metav1.NamespaceSystem), o.Oxide.SecretName, s.rack.Host(), s.identity.Project.Name, token)
+	secret := values.Secret(cmp.Or(*o.kubeFlags.Namespace, metav1.NamespaceSystem), o.Oxide.SecretName, s.rack.Host(), s.identity.Project.Name, token)
 	// What goes to a file may be meant for any cluster.
 	if o.secretFile == "" {
-		if err := a.compareWithInstalled(ctx, s, secret); err != nil {
+		if err := o.compareWithInstalled(ctx, s, secret); err != nil {
 			return err
 		}
-		a.findAPIServer(ctx, &o)
+		o.findAPIServer(ctx)
 	}
-	if err := a.saveValues(o, s); err != nil {
+	if err := o.saveValues(s); err != nil {
 		return err
 	}
-	fmt.Fprintf(a.ErrOut, "Secret %s/%s: project %s at %s, with the token from %s.\n", secret.Namespace, secret.Name, s.identity.Project.Name, s.rack.Host(), s.user.Source)
+	fmt.Fprintf(o.ErrOut, "Secret %s/%s: project %s at %s, with the token from %s.\n", secret.Namespace, secret.Name, s.identity.Project.Name, s.rack.Host(), s.user.Source)
 	if o.secretFile == "" {
-		return a.format.Encode(a.Out, secret)
+		return o.format.Encode(o.Out, secret)
 	}
-	return values.SaveSecret(o.secretFile, a.format, secret)
+	return values.SaveSecret(o.secretFile, o.format, secret)
 }
 
 // compareWithInstalled guards a rotation. It refuses to aim a controller at another project, where all its
 // instances would seem to be gone, and warns of one that the Secret will not reach.
-func (a *app) compareWithInstalled(ctx context.Context, s session, secret *corev1.Secret) error {
-	for _, c := range a.glance(ctx).Controllers() {
+func (o *valuesOptions) compareWithInstalled(ctx context.Context, s session, secret *corev1.Secret) error {
+	for _, c := range o.installationIfReachable(ctx).Controllers() {
 		reads := c.Deployment.Namespace == secret.Namespace && c.Secret == secret.Name
-		switch difference := c.Elsewhere(s.rack, s.identity); {
+		switch difference := c.Mismatch(s.rack, s.identity); {
 		case reads && difference != "":
 			return fmt.Errorf("the cluster's %s: check --context, --profile and --project. If the change is meant, pass --secret-file and apply that file", difference)
 		case !reads && c.Secret != "":
-			a.warn(fmt.Sprintf("%s reads another Secret, and keeps its token until you run `%s`", c.Deployment.Name, c.SecretCommand()))
+			o.warn(fmt.Sprintf("%s reads another Secret, and keeps its token until you run `%s`", c.Deployment.Name, c.SecretCommand()))
 		}
 	}
 	return nil
@@ -132,8 +133,8 @@ func (a *app) compareWithInstalled(ctx context.Context, s session, secret *corev
 
 // findAPIServer spares a first install in a cluster with no kube-proxy from a CCM that cannot reach the API server.
 // It leaves alone a values file that exists, which a later run would otherwise find to disagree.
-func (a *app) findAPIServer(ctx context.Context, o *valuesOptions) {
-	kube, err := a.dialKube(glanceTimeout)
+func (o *valuesOptions) findAPIServer(ctx context.Context) {
+	kube, err := o.dialKube(optionalKubeTimeout)
 	if err != nil || o.valuesFile == "" || o.APIServer.Host != "" {
 		return
 	}
@@ -145,13 +146,13 @@ func (a *app) findAPIServer(ctx context.Context, o *valuesOptions) {
 		return
 	}
 	if o.APIServer.Set(c.DirectAPIServer()) != nil {
-		a.warn("the cluster has no kube-proxy. Unless something else serves cluster IPs before the CCM runs, pass --api-server")
+		o.warn("the cluster has no kube-proxy. Unless something else serves cluster IPs before the CCM runs, pass --api-server")
 		return
 	}
-	fmt.Fprintf(a.ErrOut, "The cluster has no kube-proxy, so the CCM will reach the API server at %s. --api-server changes that.\n", &o.APIServer)
+	fmt.Fprintf(o.ErrOut, "The cluster has no kube-proxy, so the CCM will reach the API server at %s. --api-server changes that.\n", &o.APIServer)
 }
 
-func (a *app) saveValues(o valuesOptions, s session) (err error) {
+func (o *valuesOptions) saveValues(s session) (err error) {
 	if o.valuesFile == "" {
 		return nil
 	}
@@ -164,9 +165,9 @@ func (a *app) saveValues(o valuesOptions, s session) (err error) {
 	case err != nil:
 		return err
 	case written:
-		fmt.Fprintf(a.ErrOut, "Wrote %s: pass it to both charts with `helm install -f`.\n", o.valuesFile)
+		fmt.Fprintf(o.ErrOut, "Wrote %s: pass it to both charts with `helm install -f`.\n", o.valuesFile)
 	default:
-		fmt.Fprintf(a.ErrOut, "%s is up to date.\n", o.valuesFile)
+		fmt.Fprintf(o.ErrOut, "%s is up to date.\n", o.valuesFile)
 	}
 	return nil
 }

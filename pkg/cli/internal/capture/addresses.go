@@ -14,7 +14,7 @@ func (file *File) addAddresses(f facts, clusterID string) {
 	file.Pools = []pool{}
 	var blocks []netip.Prefix
 	for _, p := range f.pools {
-		ips := slices.DeleteFunc(slices.Clone(f.holdings.FloatingIPs), func(ip oxide.FloatingIP) bool { return ip.PoolID != p.ID })
+		ips := slices.DeleteFunc(slices.Clone(f.Inventory.FloatingIPs), func(ip oxide.FloatingIP) bool { return ip.PoolID != p.ID })
 		entry := pool{named: nameOf(p.Meta), IPVersion: string(p.Version), Default: p.IsDefault}
 		block, known := cover(ips)
 		if known = known && !slices.ContainsFunc(blocks, block.Overlaps); known {

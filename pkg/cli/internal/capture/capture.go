@@ -1,4 +1,7 @@
-// Package capture describes a real project in the simulator's terms. It changes nothing, and copies no secret.
+// Package capture describes a real project as a rack file for the simulator.
+//
+// A what-if run launches the cluster's Karpenter nodes and addresses anew, so the file shows the rack as it would be without
+// them. Where the API hides something, such as a pool's range, the file has a guess and a note that says so. It holds no secret.
 package capture
 
 import (
@@ -21,31 +24,19 @@ type Source struct {
 
 // facts is all that is read from the rack.
 type facts struct {
-	identity    oxide.Identity
-	utilization oxide.Utilization
-	holdings    project.Holdings
-	network     project.Network
-	images      []oxide.Image
-	snapshots   []oxide.Snapshot
-	pools       []oxide.IPPool
-	keys        []oxide.SSHKey
-	sleds       []oxide.Sled
+	project.Snapshot
+	identity  oxide.Identity
+	snapshots []oxide.Snapshot
+	pools     []oxide.IPPool
+	keys      []oxide.SSHKey
+	sleds     []oxide.Sled
 }
 
 func read(ctx context.Context, rack *oxide.Client) (f facts, err error) {
 	if f.identity, err = rack.Identity(ctx); err != nil {
 		return f, err
 	}
-	if f.utilization, err = rack.UtilizationView(ctx); err != nil {
-		return f, err
-	}
-	if f.holdings, err = project.ReadHoldings(ctx, rack); err != nil {
-		return f, err
-	}
-	if f.network, err = project.ReadNetwork(ctx, rack); err != nil {
-		return f, err
-	}
-	if f.images, err = project.Images(ctx, rack); err != nil {
+	if f.Snapshot, err = project.Read(ctx, rack); err != nil {
 		return f, err
 	}
 	if f.snapshots, err = rack.SnapshotList(ctx); err != nil {
@@ -68,7 +59,7 @@ func (s Source) Capture(ctx context.Context) (File, error) {
 		return File{}, err
 	}
 	file := File{
-		Silo: f.identity.User.SiloName, Project: f.identity.Project.Name, Quota: resourcesOf(f.utilization.Capacity),
+		Silo: f.identity.User.SiloName, Project: f.identity.Project.Name, Quota: resourcesOf(f.Utilization.Capacity),
 		Images: []image{}, Subnets: []subnet{},
 		Notes: []string{
 			fmt.Sprintf("A rack file for oxide-sim, captured from project %s at %s.", f.identity.Project.Name, s.Rack.Host()),
@@ -79,10 +70,10 @@ func (s Source) Capture(ctx context.Context) (File, error) {
 	file.addCatalog(f)
 	file.addAddresses(f, s.ClusterID)
 	file.addSleds(f.sleds)
-	listed := f.holdings.Usage(s.ClusterID, nil)
-	for _, member := range s.Cluster.Members(f.holdings) {
-		if _, ours := ownership.Ours(member.Instance.Description, s.ClusterID, ownership.NodeClaim); !ours && !member.Instance.State.IsDown() {
-			node, used := describeNode(f, member)
+	listed := f.Inventory.Usage(s.ClusterID, nil)
+	for _, n := range s.Cluster.NodeInstances(f.Inventory) {
+		if _, ours := ownership.Ours(n.Instance.Description, s.ClusterID, ownership.NodeClaim); !ours && !n.Instance.State.IsDown() {
+			node, used := describeNode(f, n)
 			file.FixedNodes = append(file.FixedNodes, node)
 			listed = oxide.Resources{CPUs: listed.CPUs + used.CPUs, Memory: listed.Memory + used.Memory, Storage: listed.Storage + used.Storage}
 		}
@@ -90,7 +81,7 @@ func (s Source) Capture(ctx context.Context) (File, error) {
 	for _, snapshot := range f.snapshots {
 		listed.Storage += snapshot.Size
 	}
-	file.OtherUsage = resourcesOf(project.Minus(f.utilization.Provisioned, listed))
+	file.OtherUsage = resourcesOf(project.Minus(f.Utilization.Provisioned, listed))
 	return file, nil
 }
 
@@ -101,7 +92,7 @@ func resourcesOf(r oxide.Resources) resources {
 func nameOf(meta oxide.Meta) named { return named{meta.ID, meta.Name} }
 
 func (file *File) addCatalog(f facts) {
-	for _, i := range slices.Backward(f.images) {
+	for _, i := range slices.Backward(f.Images) {
 		scope := oxide.ProjectImages
 		if i.ProjectID == "" {
 			scope = oxide.SiloImages
@@ -111,13 +102,13 @@ func (file *File) addCatalog(f facts) {
 	for _, s := range f.snapshots {
 		file.Snapshots = append(file.Snapshots, snapshot{nameOf(s.Meta), size(s.Size)})
 	}
-	for _, s := range f.network.Subnets {
+	for _, s := range f.Network.Subnets {
 		file.Subnets = append(file.Subnets, subnet{nameOf(s.Meta), s.VPC, s.IPv4Block.String(), s.IPv6Block.String()})
 	}
 	for _, key := range f.keys {
 		file.SSHKeys = append(file.SSHKeys, nameOf(key.Meta))
 	}
-	for _, g := range f.holdings.Groups {
+	for _, g := range f.Inventory.Groups {
 		if _, managed := ownership.ParseMark(g.Description); !managed {
 			file.Groups = append(file.Groups, group{nameOf(g.Meta), string(g.Policy)})
 		}

@@ -22,20 +22,20 @@ var derivedLabels = []string{
 const simulatedBootDisk = 40 * oxide.GiB
 
 // describeNode also returns the quota that the simulator will charge for the node.
-func describeNode(f facts, member cluster.Member) (fixedNode, oxide.Resources) {
-	instance := member.Instance
+func describeNode(f facts, n cluster.NodeInstance) (fixedNode, oxide.Resources) {
+	instance := n.Instance
 	used := oxide.Resources{CPUs: instance.CPUs, Memory: instance.Memory, Storage: simulatedBootDisk}
-	if disk, found := f.holdings.BootDisk(instance); found {
+	if disk, found := f.Inventory.BootDisk(instance); found {
 		used.Storage = disk.Size
 	}
-	node := fixedNode{Name: instance.Name, CPUs: used.CPUs, Memory: size(used.Memory), BootDisk: size(used.Storage), Labels: maps.Clone(member.Node.Labels)}
-	if _, subnet, found := f.network.Primary(instance.ID); found {
+	node := fixedNode{Name: instance.Name, CPUs: used.CPUs, Memory: size(used.Memory), BootDisk: size(used.Storage), Labels: maps.Clone(n.Node.Labels)}
+	if _, subnet, found := f.Network.Primary(instance.ID); found {
 		node.Subnet = subnet.Path()
 	}
 	maps.DeleteFunc(node.Labels, func(key, _ string) bool {
 		return slices.Contains(derivedLabels, key) || hasPrefix(key, "beta.kubernetes.io/", "karpenter.sh/", "k8s.oxide/", v1alpha1.Group+"/")
 	})
-	for _, t := range member.Node.Spec.Taints {
+	for _, t := range n.Node.Spec.Taints {
 		// These say how the node is now, not what it is for.
 		if !hasPrefix(t.Key, "node.kubernetes.io/", "node.cloudprovider.kubernetes.io/") {
 			node.Taints = append(node.Taints, taint{t.Key, t.Value, string(t.Effect)})

@@ -99,13 +99,13 @@ func (f *facts) compareZones(found *findings) {
 func (f *facts) compareMarks(found *findings) {
 	id := f.installed.ClusterID()
 	others := map[string][]string{} // what carries each other cluster ID
-	for _, member := range f.Members(f.holdings) {
-		if mark, ok := ownership.ParseMark(member.Instance.Description); ok && mark.Cluster != id {
-			others[mark.Cluster] = append(others[mark.Cluster], "Node "+member.Node.Name)
+	for _, n := range f.NodeInstances(f.inventory) {
+		if mark, ok := ownership.ParseMark(n.Instance.Description); ok && mark.Cluster != id {
+			others[mark.Cluster] = append(others[mark.Cluster], "Node "+n.Node.Name)
 		}
 	}
 	for i := range f.Services {
-		for _, ip := range f.holdings.FloatingIPs {
+		for _, ip := range f.inventory.FloatingIPs {
 			if mark, ok := ownership.ParseMark(ip.Description); ok && mark.Cluster != id && mark.UID == f.Services[i].UID {
 				others[mark.Cluster] = append(others[mark.Cluster], "Service "+mark.Name)
 			}

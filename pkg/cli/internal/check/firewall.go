@@ -22,13 +22,17 @@ const (
 	kubeletPort   = 10250
 )
 
-// nodePorts are the ports of a node that a floating IP should never expose.
-var nodePorts = servicespec.PortRanges{
+// sensitivePorts are the ports of a node that a floating IP should never expose.
+var sensitivePorts = servicespec.PortRanges{
 	{First: sshPort, Last: sshPort, Protocol: corev1.ProtocolTCP},
 	{First: kubeletPort, Last: kubeletPort, Protocol: corev1.ProtocolTCP},
 }
 
-func (f *facts) firewall() []Finding {
+// firewallCheck asks whether nodes can reach each other, and what the rules let in through each floating IP.
+// It uses the CCM's own reading of the rules, so that the two never disagree.
+type firewallCheck struct{ *facts }
+
+func (f firewallCheck) run() []Finding {
 	found := findings{check: "firewall"}
 	for _, subnet := range f.nodeSubnets() {
 		if !f.isOpenWithin(subnet) {
@@ -37,24 +41,23 @@ func (f *facts) firewall() []Finding {
 		}
 	}
 	for i := range f.Services {
-		for _, ip := range f.holdings.FloatingIPs {
+		for _, ip := range f.inventory.FloatingIPs {
 			if cluster.HasAddress(&f.Services[i], ip) {
 				f.judgeService(&found, &f.Services[i], ip)
 			}
 		}
 	}
-	found.all = distinct(found.all)
-	if len(f.Services) == 0 && f.firewallMode() == servicespec.FirewallNone {
+	if len(f.Services) == 0 && f.installed.FirewallMode() == servicespec.FirewallNone {
 		return found.orOK("nodes can reach each other; a LoadBalancer Service will need a rule, or firewallMode: Frontend in the CCM's values")
 	}
 	return found.orOK("nodes can reach each other, and no Service's port is closed")
 }
 
 // nodeSubnets are those that have nodes or will get them, and all of them while that is unknown.
-func (f *facts) nodeSubnets() []project.Subnet {
+func (f firewallCheck) nodeSubnets() []project.Subnet {
 	used := map[string]bool{} // by ID
-	for _, member := range f.Members(f.holdings) {
-		if _, subnet, found := f.network.Primary(member.Instance.ID); found {
+	for _, n := range f.NodeInstances(f.inventory) {
+		if _, subnet, found := f.network.Primary(n.Instance.ID); found {
 			used[subnet.ID] = true
 		}
 	}
@@ -68,8 +71,8 @@ func (f *facts) nodeSubnets() []project.Subnet {
 
 // isOpenWithin asks what the CCM asks of a Service, with the subnet as the client. The CCM's clients are outside
 // the VPC and so known by address only, which is why the subnet's names in the rules are first turned into its block.
-func (f *facts) isOpenWithin(subnet project.Subnet) bool {
-	rules := slices.Clone(f.holdings.Rules[subnet.VPC])
+func (f firewallCheck) isOpenWithin(subnet project.Subnet) bool {
+	rules := slices.Clone(f.inventory.Rules[subnet.VPC])
 	for i := range rules {
 		hosts := slices.Clone(rules[i].Filters.Hosts)
 		for j, host := range hosts {
@@ -87,8 +90,8 @@ func (f *facts) isOpenWithin(subnet project.Subnet) bool {
 	return !slices.ContainsFunc(firewallrules.Advise(rules, opening, node, nil), func(w firewallrules.Warning) bool { return w.Reason == firewallrules.ReasonClosed })
 }
 
-func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.FloatingIP) {
-	instance, held := f.holdings.Instance(ip.InstanceID)
+func (f firewallCheck) judgeService(found *findings, service *corev1.Service, ip oxide.FloatingIP) {
+	instance, held := f.inventory.Instance(ip.InstanceID)
 	nic, subnet, plugged := f.network.Primary(ip.InstanceID)
 	if !held || !plugged {
 		return
@@ -97,10 +100,10 @@ func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.
 	name := cluster.Name(service)
 	opening := firewallrules.Opening{
 		Owner: ownership.Mark{Cluster: f.installed.ClusterID(), Kind: ownership.Service, Name: name, UID: service.UID},
-		Mode:  min(f.firewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges,
+		Mode:  min(f.installed.FirewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges,
 	}
 	holder := firewallrules.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
-	for _, warning := range firewallrules.Advise(f.holdings.Rules[subnet.VPC], opening, holder, nodePorts) {
+	for _, warning := range firewallrules.Advise(f.inventory.Rules[subnet.VPC], opening, holder, sensitivePorts) {
 		switch warning.Reason {
 		case firewallrules.ReasonClosed:
 			problem, remedy, _ := strings.Cut(warning.Message, ". ")
@@ -112,14 +115,4 @@ func (f *facts) judgeService(found *findings, service *corev1.Service, ip oxide.
 			found.add(Warning, "Limit the rule's hosts to those ranges, or remove it.", "Service %s: %s", name, warning.Message)
 		}
 	}
-}
-
-func distinct(all []Finding) []Finding {
-	var kept []Finding
-	for _, finding := range all {
-		if !slices.Contains(kept, finding) {
-			kept = append(kept, finding)
-		}
-	}
-	return kept
 }

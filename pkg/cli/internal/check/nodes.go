@@ -30,30 +30,30 @@ var externalProviderSetting = map[v1alpha1.BootstrapFamily]string{
 // initialiseWithin is far more than the CCM needs for a new Node.
 const initialiseWithin = 2 * time.Minute
 
-// sortNodes names the Nodes by what is wrong with their cloud provider.
-func (f *facts) sortNodes(sawProject bool) (lacking, waiting, astray, foreign []string) {
+// classifyNodes names the Nodes by what is wrong with their cloud provider.
+func (f *facts) classifyNodes(projectRead bool) (noProvider, uninitialised, otherProject, otherCloud []string) {
 	for i := range f.Nodes {
 		node := &f.Nodes[i]
 		id := node.Spec.ProviderID
-		_, inProject := f.holdings.Backing(node.Name, id)
+		_, inProject := f.inventory.InstanceOfNode(node.Name, id)
 		tainted := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
-		settled := f.now.Sub(node.CreationTimestamp.Time) > initialiseWithin && node.DeletionTimestamp == nil
+		established := f.now.Sub(node.CreationTimestamp.Time) > initialiseWithin && node.DeletionTimestamp == nil
 		switch {
 		case strings.HasPrefix(id, "k3s://"), strings.HasPrefix(id, "rke2://"), id == "" && !tainted:
-			lacking = append(lacking, node.Name)
+			noProvider = append(noProvider, node.Name)
 		case id != "" && !ownership.IsOxide(id):
-			foreign = append(foreign, node.Name)
-		case id != "" && sawProject && !inProject && conditions.IsReady(node) && settled:
-			astray = append(astray, node.Name)
-		case tainted && f.installed.CCM != nil && settled:
-			waiting = append(waiting, node.Name)
+			otherCloud = append(otherCloud, node.Name)
+		case id != "" && projectRead && !inProject && conditions.IsReady(node) && established:
+			otherProject = append(otherProject, node.Name)
+		case tainted && f.installed.CCM != nil && established:
+			uninitialised = append(uninitialised, node.Name)
 		}
 	}
-	return lacking, waiting, astray, foreign
+	return noProvider, uninitialised, otherProject, otherCloud
 }
 
-func (f *facts) cloudProvider(sawProject bool) []Finding {
-	lacking, waiting, astray, foreign := f.sortNodes(sawProject)
+func (f *facts) cloudProvider(projectRead bool) []Finding {
+	noProvider, uninitialised, otherProject, otherCloud := f.classifyNodes(projectRead)
 	family, _ := f.Family()
 	reregister := "Then, a node at a time, drain it, delete the Node and restart its kubelet."
 	if family == v1alpha1.FamilyRKE2 || family == v1alpha1.FamilyK3s {
@@ -65,11 +65,11 @@ func (f *facts) cloudProvider(sawProject bool) []Finding {
 			found.add(level, fix, "%s %s: %s", output.Count(len(names), "Node"), problem, output.Some(names))
 		}
 	}
-	report(lacking, Failure, "registered without the external cloud provider",
+	report(noProvider, Failure, "registered without the external cloud provider",
 		cmp.Or(externalProviderSetting[family], "Pass the kubelet --cloud-provider=external")+". "+reregister)
-	report(waiting, Failure, "not initialised by the CCM", "Read the CCM's log. It finds an instance by the Node's system UUID or name, in its one project.")
-	report(astray, Warning, "with no instance in project "+f.identity.Project.Name, "Keep all of a cluster's nodes in one project: only those can hold a floating IP.")
-	report(foreign, Warning, "of another cloud provider, which the CCM leaves alone", "Nothing, if they are not on the rack. Otherwise register them again with --cloud-provider=external.")
+	report(uninitialised, Failure, "not initialised by the CCM", "Read the CCM's log. It finds an instance by the Node's system UUID or name, in its one project.")
+	report(otherProject, Warning, "with no instance in project "+f.identity.Project.Name, "Keep all of a cluster's nodes in one project: only those can hold a floating IP.")
+	report(otherCloud, Warning, "of another cloud provider, which the CCM leaves alone", "Nothing, if they are not on the rack. Otherwise register them again with --cloud-provider=external.")
 	return found.orOK("no Node lacks the external cloud provider")
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -43,25 +44,25 @@ func judgeImages(images []oxide.Image) []Finding {
 	return one("images", OK, "", "%s; the newest is %s", output.Count(len(images), "image"), images[0].Name)
 }
 
-func (f *facts) subnets() []Finding {
+func judgeSubnets(network project.Network, classes []v1alpha1.OxideNodeClass) []Finding {
 	const (
 		few = 16
 		fix = "Add a subnet with `oxide vpc subnet create`, and select it in the OxideNodeClass."
 	)
-	if len(f.network.Subnets) == 0 {
+	if len(network.Subnets) == 0 {
 		return one("subnets", Failure, fix, "the project has no subnet")
 	}
-	all := f.network.Subnets
+	all := network.Subnets
 	found := findings{check: "subnets"}
 	judge := func(who string, subnets []project.Subnet) {
-		switch room := f.room(subnets); {
+		switch room := network.FreeAddresses(subnets); {
 		case room <= 0:
 			found.add(Failure, fix, "no address is left in the subnets of %s", who)
 		case room < few:
 			found.add(Warning, fix, "the subnets of %s have room for only %s", who, output.Count(room, "more node"))
 		}
 	}
-	for _, class := range f.NodeClasses {
+	for _, class := range classes {
 		var selected []project.Subnet
 		for _, resolved := range class.Status.Subnets {
 			selected = append(selected, slices.DeleteFunc(slices.Clone(all), func(s project.Subnet) bool { return s.ID != resolved.ID })...)
@@ -73,15 +74,7 @@ func (f *facts) subnets() []Finding {
 	if len(found.all) == 0 {
 		judge("the project", all)
 	}
-	return found.orOK("%s, with room for %d more nodes", output.Count(len(all), "subnet"), f.room(all))
-}
-
-func (f *facts) room(subnets []project.Subnet) int {
-	room := 0
-	for _, subnet := range subnets {
-		room += f.network.Room(subnet)
-	}
-	return room
+	return found.orOK("%s, with room for %d more nodes", output.Count(len(all), "subnet"), network.FreeAddresses(all))
 }
 
 func judgePools(pools []oxide.IPPool) []Finding {

@@ -1,4 +1,7 @@
-// Package check judges whether a project and a cluster are fit for the two controllers. It changes nothing.
+// Package check judges whether a project and a cluster are fit for the two controllers.
+//
+// People run it when something is already wrong, so it goes on past what it cannot read: a rack or a cluster that is out
+// of reach is one more finding. Every warning and failure carries its fix.
 package check
 
 import (
@@ -34,8 +37,11 @@ type findings struct {
 	all   []Finding
 }
 
+// add drops a repeat, such as the warning of one open rule from each Service behind it.
 func (f *findings) add(level Level, fix, format string, args ...any) {
-	f.all = append(f.all, Finding{f.check, level, fmt.Sprintf(format, args...), fix})
+	if finding := (Finding{f.check, level, fmt.Sprintf(format, args...), fix}); !slices.Contains(f.all, finding) {
+		f.all = append(f.all, finding)
+	}
 }
 
 // orOK returns what was found, or else says that all is well.

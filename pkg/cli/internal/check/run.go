@@ -28,7 +28,7 @@ type facts struct {
 	cluster.Cluster
 	installed cluster.Installation
 	identity  oxide.Identity
-	holdings  project.Holdings
+	inventory project.Inventory
 	network   project.Network
 	now       time.Time
 }
@@ -38,12 +38,12 @@ func (c Checker) Run(ctx context.Context) Report {
 	var report Report
 	f := facts{now: c.Now}
 	clusterErr := c.readCluster(ctx, &f)
-	sawProject := c.checkRack(ctx, &f, &report)
+	projectRead := c.checkRack(ctx, &f, &report)
 	if clusterErr != nil {
 		report.add(one("cluster", Failure, "Check --kubeconfig and --context, and that your user may read the whole cluster.", "%v", clusterErr))
 		return report
 	}
-	report.add(f.distribution(), f.cloudProvider(sawProject), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
+	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
 	return report
 }
 
@@ -76,14 +76,14 @@ func (c Checker) checkRack(ctx context.Context, f *facts, report *Report) bool {
 		one("rack", OK, "", "%s answers: silo %s, project %s", rack.Host(), identity.User.SiloName, identity.Project.Name),
 		one("api-version", OK, "", "the rack serves %s", oxide.APIVersion))
 	for _, controller := range f.installed.Controllers() {
-		if difference := controller.Elsewhere(rack, identity); difference != "" {
+		if difference := controller.Mismatch(rack, identity); difference != "" {
 			report.add(one("project", Failure, "Give both controllers one Secret, and run this check with the same rack and project.", "%s", difference))
 			return false
 		}
 	}
 	report.add(c.tokens(ctx, f, user))
-	var holdingsErr, networkErr error
-	f.holdings, holdingsErr = project.ReadHoldings(ctx, rack)
+	var inventoryErr, networkErr error
+	f.inventory, inventoryErr = project.ReadInventory(ctx, rack)
 	f.network, networkErr = project.ReadNetwork(ctx, rack)
 	utilization, quotaErr := rack.UtilizationView(ctx)
 	images, imagesErr := project.Images(ctx, rack)
@@ -91,16 +91,16 @@ func (c Checker) checkRack(ctx context.Context, f *facts, report *Report) bool {
 	report.add(
 		unless("quota", quotaErr, func() []Finding { return judgeQuota(utilization) }),
 		unless("images", imagesErr, func() []Finding { return judgeImages(images) }),
-		unless("subnets", networkErr, f.subnets),
+		unless("subnets", networkErr, func() []Finding { return judgeSubnets(f.network, f.NodeClasses) }),
 		unless("pools", poolsErr, func() []Finding { return judgePools(pools) }),
-		unless("firewall", errors.Join(holdingsErr, networkErr), f.firewall))
-	return holdingsErr == nil
+		unless("firewall", errors.Join(inventoryErr, networkErr), firewallCheck{f}.run))
+	return inventoryErr == nil
 }
 
 // tokens judges the tokens that the controllers hold, and the user's own only where those cannot be read.
 // A controller's token goes to no host but the one that the user named, which is also the one in its Secret.
 func (c Checker) tokens(ctx context.Context, f *facts, user login.Login) []Finding {
-	writesFirewall := f.firewallMode() != servicespec.FirewallNone
+	writesFirewall := f.installed.FirewallMode() != servicespec.FirewallNone
 	var all []Finding
 	judged := map[string]bool{} // by source
 	// The CCM comes first, as it may need more of a Secret that both read.
@@ -153,12 +153,4 @@ func unless(check string, err error, judge func() []Finding) []Finding {
 		return one(check, Failure, "Try again, and tell the rack's operator if it lasts.", "%v", err)
 	}
 	return judge()
-}
-
-func (f *facts) firewallMode() servicespec.FirewallMode {
-	mode := servicespec.FirewallNone
-	if f.installed.CCM != nil {
-		_ = mode.Set(f.installed.CCM.Flag("firewall-mode")) // No flag means None, and the CCM does not start with a wrong one.
-	}
-	return mode
 }

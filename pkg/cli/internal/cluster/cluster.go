@@ -1,11 +1,18 @@
-// Package cluster reads a Kubernetes cluster and recognises what runs in it. It changes nothing.
+// Package cluster reads a Kubernetes cluster and recognises what runs in it.
+//
+// The plugin also runs before anything is installed, and on any distribution. So a missing CRD or ConfigMap is an empty
+// result and no error. The distribution, the service proxy and the controllers' settings are worked out from what they
+// leave in the API: annotations on Nodes, DaemonSets, and the charts' Deployments.
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/awslabs/operatorpkg/status"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -102,27 +109,50 @@ func list(ctx context.Context, kube client.Reader, lists ...client.ObjectList) e
 	return nil
 }
 
-// Member is a Node and the instance behind it.
-type Member struct {
+// NodeInstance is a Node and the instance behind it.
+type NodeInstance struct {
 	Node     *corev1.Node
 	Instance oxide.Instance
 }
 
-// Members pairs the Nodes that are in the project with their instances.
-func (c Cluster) Members(holdings project.Holdings) []Member {
-	var members []Member
+// NodeInstances pairs the Nodes that are in the project with their instances.
+func (c Cluster) NodeInstances(inventory project.Inventory) []NodeInstance {
+	var nodes []NodeInstance
 	for i := range c.Nodes {
 		node := &c.Nodes[i]
-		if instance, found := holdings.Backing(node.Name, node.Spec.ProviderID); found {
-			members = append(members, Member{node, instance})
+		if instance, found := inventory.InstanceOfNode(node.Name, node.Spec.ProviderID); found {
+			nodes = append(nodes, NodeInstance{node, instance})
 		}
 	}
-	return members
+	return nodes
 }
 
 // IsManaged reports whether Karpenter made a Node.
 func IsManaged(node *corev1.Node) bool {
 	return node.Labels[karpv1.NodePoolLabelKey] != "" || node.Labels[karpv1.NodeRegisteredLabelKey] != ""
+}
+
+// Unready says why a NodeClass or a NodePool is not Ready, in the words of its failing conditions, or returns "".
+func Unready(object status.Object) string {
+	var reasons []string
+	ready := status.Condition{Message: "the provider has not looked at it; see whether the provider runs"}
+	for _, condition := range object.GetConditions() {
+		switch {
+		case condition.Type == status.ConditionReady:
+			ready = condition
+		case !condition.IsTrue() && condition.Message != "" && condition.Reason != "AwaitingReconciliation":
+			reasons = append(reasons, condition.Type+": "+condition.Message)
+		}
+	}
+	if ready.IsTrue() {
+		return ""
+	}
+	return cmp.Or(strings.Join(reasons, "; "), ready.Message, ready.Reason)
+}
+
+// HasNodeClass reports whether an OxideNodeClass exists.
+func (c Cluster) HasNodeClass(name string) bool {
+	return slices.ContainsFunc(c.NodeClasses, func(class v1alpha1.OxideNodeClass) bool { return class.Name == name })
 }
 
 // Name is an object's name, after its namespace if it has one.

@@ -98,8 +98,7 @@ func (c Cluster) Proxy() Proxy {
 	if daemonSet := c.daemonSet(KubeProxy); daemonSet != nil {
 		var config struct{ Mode string }
 		_ = yaml.Unmarshal([]byte(c.Settings[proxyConfig]["config.conf"]), &config) // Without a config, the flag decides.
-		container := daemonSet.Spec.Template.Spec.Containers[0]
-		return Proxy{KubeProxy, cmp.Or(config.Mode, flagValue(slices.Concat(container.Command, container.Args), "proxy-mode"), "iptables")}
+		return Proxy{KubeProxy, cmp.Or(config.Mode, containerFlag(daemonSet.Spec.Template, "proxy-mode"), "iptables")}
 	}
 	return c.embeddedProxy()
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // The charts' names, which are also their containers'. NameLabel holds them too, unless the value `name` replaces it.
@@ -42,12 +43,6 @@ type Controller struct {
 	// Secret is the name of the Secret with the credentials.
 	Secret        string
 	SecretMissing bool
-}
-
-// Flag returns the value of one of the controller's flags.
-func (c *Controller) Flag(name string) string {
-	container := c.Deployment.Spec.Template.Spec.Containers[0]
-	return flagValue(slices.Concat(container.Command, container.Args), name)
 }
 
 // Selector selects the controller's pods.
@@ -91,32 +86,41 @@ func (i Installation) Project() string {
 	return ""
 }
 
+// FirewallMode is the most that the CCM writes to the firewall.
+func (i Installation) FirewallMode() servicespec.FirewallMode {
+	mode := servicespec.FirewallNone
+	if i.CCM != nil {
+		_ = mode.Set(containerFlag(i.CCM.Deployment.Spec.Template, "firewall-mode")) // No flag means None, and the CCM does not start with a wrong one.
+	}
+	return mode
+}
+
 // ReadInstallation finds the controllers.
 func ReadInstallation(ctx context.Context, kube client.Reader) (Installation, error) {
 	var system corev1.Namespace
 	if err := kube.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
 		return Installation{}, fmt.Errorf("reading the cluster: %w", err)
 	}
+	var deployments appsv1.DeploymentList
+	if err := kube.List(ctx, &deployments, client.HasLabels{NameLabel}); err != nil {
+		return Installation{}, fmt.Errorf("looking for the controllers' Deployments: %w", err)
+	}
 	installed := Installation{DefaultID: string(system.UID)}
 	var err error
-	if installed.Provider, err = readController(ctx, kube, ProviderName, installed.DefaultID); err != nil {
+	if installed.Provider, err = readController(ctx, kube, deployments.Items, ProviderName, installed.DefaultID); err != nil {
 		return Installation{}, err
 	}
-	installed.CCM, err = readController(ctx, kube, CCMName, installed.DefaultID)
+	installed.CCM, err = readController(ctx, kube, deployments.Items, CCMName, installed.DefaultID)
 	return installed, err
 }
 
-func readController(ctx context.Context, kube client.Reader, name, defaultID string) (*Controller, error) {
-	var deployments appsv1.DeploymentList
-	if err := kube.List(ctx, &deployments, client.HasLabels{NameLabel}); err != nil {
-		return nil, fmt.Errorf("looking for the Deployment of %s: %w", name, err)
-	}
-	deployments.Items = slices.DeleteFunc(deployments.Items, func(d appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].Name != name })
-	if len(deployments.Items) == 0 {
+func readController(ctx context.Context, kube client.Reader, all []appsv1.Deployment, name, defaultID string) (*Controller, error) {
+	named := slices.DeleteFunc(slices.Clone(all), func(d appsv1.Deployment) bool { return d.Spec.Template.Spec.Containers[0].Name != name })
+	if len(named) == 0 {
 		return nil, nil
 	}
 	// A release that was scaled to zero for a move must not hide the one that runs.
-	running := slices.MaxFunc(deployments.Items, func(a, b appsv1.Deployment) int { return cmp.Compare(a.Status.Replicas, b.Status.Replicas) })
+	running := slices.MaxFunc(named, func(a, b appsv1.Deployment) int { return cmp.Compare(a.Status.Replicas, b.Status.Replicas) })
 	c := &Controller{Deployment: &running}
 	settings := map[string]*string{
 		"OXIDE_HOST": &c.Host, "OXIDE_PROJECT": &c.Project, "OXIDE_REGION": &c.Region, "OXIDE_ZONE": &c.Zone,
@@ -156,6 +160,10 @@ func (c *Controller) resolve(ctx context.Context, kube client.Reader, variable c
 	return variable.Value, nil
 }
 
+func containerFlag(pod corev1.PodTemplateSpec, name string) string {
+	return flagValue(slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args), name)
+}
+
 // flagValue finds the last --name=value or --name value.
 func flagValue(args []string, name string) string {
 	values := flagValues(args, name)
@@ -177,8 +185,8 @@ func flagValues(args []string, name string) []string {
 	return values
 }
 
-// Elsewhere says how a controller's rack or project differs from a client's, or returns "".
-func (c *Controller) Elsewhere(rack *oxide.Client, identity oxide.Identity) string {
+// Mismatch says how a controller's rack or project differs from a client's, or returns "".
+func (c *Controller) Mismatch(rack *oxide.Client, identity oxide.Identity) string {
 	if c.Host != "" && !rack.IsHost(c.Host) {
 		return fmt.Sprintf("%s uses the rack %s, not %s", c.Deployment.Name, c.Host, rack.Host())
 	}

@@ -1,4 +1,7 @@
 // Package login finds the user's Oxide credentials, and says what to do when the rack will not take them.
+//
+// They may come from flags, from variables or from the Oxide CLI's login, and a user may have several racks. A profile's
+// host and token are taken as a pair, so that its token never goes to a host named somewhere else.
 package login
 
 import (

@@ -1,4 +1,7 @@
 // Package output writes what the plugin's commands found, for people or for scripts.
+//
+// Names and messages come from a cluster and a rack that others write to. So text passes through Plain on its way to a
+// terminal or a YAML comment, where a control character or a new line would act.
 package output
 
 import (

@@ -8,6 +8,30 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
+// Snapshot is a project at one moment, with its silo's quota and images.
+type Snapshot struct {
+	Utilization oxide.Utilization
+	Inventory   Inventory
+	Network     Network
+	// Images has the newest first.
+	Images []oxide.Image
+}
+
+// Read reads all of a Snapshot, or fails.
+func Read(ctx context.Context, rack *oxide.Client) (s Snapshot, err error) {
+	if s.Utilization, err = rack.UtilizationView(ctx); err != nil {
+		return s, err
+	}
+	if s.Inventory, err = ReadInventory(ctx, rack); err != nil {
+		return s, err
+	}
+	if s.Network, err = ReadNetwork(ctx, rack); err != nil {
+		return s, err
+	}
+	s.Images, err = Images(ctx, rack)
+	return s, err
+}
+
 // Images lists the project's and the silo's images, newest first.
 func Images(ctx context.Context, rack *oxide.Client) ([]oxide.Image, error) {
 	own, err := byName(rack.ImageList(ctx, oxide.ProjectImages))
@@ -48,25 +72,6 @@ type Subnet struct {
 // Path is "vpc/subnet".
 func (s Subnet) Path() string { return s.VPC + "/" + s.Name }
 
-// Subnets lists the subnets of all the project's VPCs.
-func Subnets(ctx context.Context, rack *oxide.Client) ([]Subnet, error) {
-	vpcs, err := byName(rack.VPCList(ctx))
-	if err != nil {
-		return nil, fmt.Errorf("listing VPCs: %w", err)
-	}
-	var all []Subnet
-	for _, vpc := range vpcs {
-		subnets, err := byName(rack.VPCSubnetList(ctx, vpc.ID))
-		if err != nil {
-			return nil, fmt.Errorf("listing the subnets of VPC %s: %w", vpc.Name, err)
-		}
-		for _, subnet := range subnets {
-			all = append(all, Subnet{subnet, vpc.Name})
-		}
-	}
-	return all, nil
-}
-
 // Network is the project's subnets and what is plugged into them.
 type Network struct {
 	Subnets []Subnet
@@ -75,12 +80,21 @@ type Network struct {
 
 // ReadNetwork lists every subnet and NIC.
 func ReadNetwork(ctx context.Context, rack *oxide.Client) (Network, error) {
-	subnets, err := Subnets(ctx, rack)
+	vpcs, err := byName(rack.VPCList(ctx))
 	if err != nil {
-		return Network{}, err
+		return Network{}, fmt.Errorf("listing VPCs: %w", err)
 	}
-	network := Network{Subnets: subnets}
-	for _, subnet := range subnets {
+	var network Network
+	for _, vpc := range vpcs {
+		subnets, err := byName(rack.VPCSubnetList(ctx, vpc.ID))
+		if err != nil {
+			return Network{}, fmt.Errorf("listing the subnets of VPC %s: %w", vpc.Name, err)
+		}
+		for _, subnet := range subnets {
+			network.Subnets = append(network.Subnets, Subnet{subnet, vpc.Name})
+		}
+	}
+	for _, subnet := range network.Subnets {
 		nics, err := rack.VPCSubnetListNetworkInterfaces(ctx, subnet.ID)
 		if err != nil {
 			return Network{}, fmt.Errorf("listing the interfaces in subnet %s: %w", subnet.Path(), err)
@@ -100,13 +114,15 @@ func (n Network) Primary(instanceID string) (oxide.NIC, Subnet, bool) {
 // reservedAddresses are a subnet's first five and its last.
 const reservedAddresses = 6
 
-// Room is how many more IPv4 addresses a subnet can give out.
-func (n Network) Room(subnet Subnet) int {
-	room := 1<<(32-subnet.IPv4Block.Bits()) - reservedAddresses
-	for _, nic := range n.NICs {
-		if nic.SubnetID == subnet.ID && len(nic.IPs) > 0 && nic.IPs[0].Is4() {
-			room--
+// FreeAddresses is how many more IPv4 addresses some subnets can give out.
+func (n Network) FreeAddresses(subnets []Subnet) (free int) {
+	for _, subnet := range subnets {
+		free += 1<<(32-subnet.IPv4Block.Bits()) - reservedAddresses
+		for _, nic := range n.NICs {
+			if nic.SubnetID == subnet.ID && len(nic.IPs) > 0 && nic.IPs[0].Is4() {
+				free--
+			}
 		}
 	}
-	return room
+	return free
 }

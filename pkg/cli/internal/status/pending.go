@@ -32,22 +32,23 @@ type Pending struct {
 	Reason string   `json:"reason"`
 }
 
-type waiting []Pending
+// pendingList groups objects by kind and reason.
+type pendingList []Pending
 
-func (w *waiting) add(kind string, object client.Object, reason string) {
+func (l *pendingList) add(kind string, object client.Object, reason string) {
 	if reason == "" {
 		return
 	}
-	i := slices.IndexFunc(*w, func(p Pending) bool { return p.Kind == kind && p.Reason == reason })
+	i := slices.IndexFunc(*l, func(p Pending) bool { return p.Kind == kind && p.Reason == reason })
 	if i < 0 {
-		i, *w = len(*w), append(*w, Pending{Kind: kind, Reason: reason})
+		i, *l = len(*l), append(*l, Pending{Kind: kind, Reason: reason})
 	}
-	(*w)[i].Names = append((*w)[i].Names, cluster.Name(object))
+	(*l)[i].Names = append((*l)[i].Names, cluster.Name(object))
 }
 
 // pending lists causes before their effects.
 func (f Facts) pending() []Pending {
-	all := waiting{}
+	all := pendingList{}
 	for i := range f.NodeClasses {
 		all.add(v1alpha1.Kind, &f.NodeClasses[i], cluster.Unready(&f.NodeClasses[i]))
 	}
@@ -57,8 +58,8 @@ func (f Facts) pending() []Pending {
 	for i := range f.NodeClaims {
 		all.add("NodeClaim", &f.NodeClaims[i], f.claimReason(&f.NodeClaims[i]))
 	}
-	fromKarpenter := f.karpenterOnPods()
-	var pods waiting
+	fromKarpenter := f.latestKarpenterEvents()
+	var pods pendingList
 	for i := range f.Pods {
 		if pod := &f.Pods[i]; pod.Spec.NodeName == "" && pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil {
 			pods.add("Pod", pod, f.podReason(pod, fromKarpenter[pod.UID]))
@@ -80,14 +81,14 @@ func (f Facts) poolReason(pool *karpv1.NodePool) string {
 	return cluster.Unready(pool)
 }
 
-// refusalMemory is the longest that the provider rests a shape after a refusal.
-const refusalMemory = 16 * time.Minute
+// maxBackoff is the longest that the provider backs off from a shape after a refusal.
+const maxBackoff = 16 * time.Minute
 
 // refusals finds the latest launch given up for each cause. Its NodeClaim is deleted at once, so only Events tell.
 func (f Facts) refusals() []Pending {
 	refused := map[types.UID]bool{}
 	for i := range f.Events {
-		if event := &f.Events[i]; event.Reason == events.InsufficientCapacityError && f.Now.Sub(cluster.LastSeen(event)) < refusalMemory {
+		if event := &f.Events[i]; event.Reason == events.InsufficientCapacityError && f.Now.Sub(cluster.LastSeen(event)) < maxBackoff {
 			refused[event.InvolvedObject.UID] = true
 		}
 	}
@@ -115,7 +116,7 @@ func (f Facts) claimReason(claim *karpv1.NodeClaim) string {
 	case !launched.IsTrue():
 		return "is not launched: " + launched.Message
 	case !conditions.Get(karpv1.ConditionTypeRegistered).IsTrue():
-		if instance, found := f.Holdings.Backing("", claim.Status.ProviderID); found {
+		if instance, found := f.Inventory.InstanceOfNode("", claim.Status.ProviderID); found {
 			return fmt.Sprintf("its instance is %s, and has not joined yet", instance.State)
 		}
 		return "its instance is not in the project"
@@ -125,8 +126,8 @@ func (f Facts) claimReason(claim *karpv1.NodeClaim) string {
 	return ""
 }
 
-// karpenterOnPods holds Karpenter's last word on each pod, by the pod's UID.
-func (f Facts) karpenterOnPods() map[types.UID]*corev1.Event {
+// latestKarpenterEvents holds Karpenter's last word on each pod, by the pod's UID.
+func (f Facts) latestKarpenterEvents() map[types.UID]*corev1.Event {
 	latest := map[types.UID]*corev1.Event{}
 	for i := range f.Events {
 		event := &f.Events[i]

@@ -1,4 +1,7 @@
 // Package status sums up what a cluster has on the rack, and what it is waiting for.
+//
+// Why a pod pends is spread over the conditions and Events of several objects, and the silo's quota. This gathers them,
+// and lists causes before their effects. It is a function of the Facts that it is given, and reads nothing itself.
 package status
 
 import (
@@ -20,7 +23,7 @@ import (
 type Facts struct {
 	cluster.Cluster
 	ClusterID, Project, Host string
-	Holdings                 project.Holdings
+	Inventory                project.Inventory
 	Utilization              oxide.Utilization
 	Pods                     []corev1.Pod
 	Events                   cluster.Events
@@ -77,12 +80,12 @@ type Address struct {
 
 // Summarize builds the report.
 func Summarize(f Facts) Status {
-	members := f.Members(f.Holdings)
+	nodes := f.NodeInstances(f.Inventory)
 	var instances []oxide.Instance
-	for _, member := range members {
-		instances = append(instances, member.Instance)
+	for _, n := range nodes {
+		instances = append(instances, n.Instance)
 	}
-	ours, quota := f.Holdings.Usage(f.ClusterID, instances), f.Utilization.Capacity
+	ours, quota := f.Inventory.Usage(f.ClusterID, instances), f.Utilization.Capacity
 	others, free := project.Minus(f.Utilization.Provisioned, ours), project.Minus(quota, f.Utilization.Provisioned)
 	return Status{
 		ClusterID: f.ClusterID, Project: f.Project, Host: f.Host,
@@ -91,39 +94,39 @@ func Summarize(f Facts) Status {
 			Memory:  Share{ours.Memory, others.Memory, free.Memory, quota.Memory},
 			Storage: Share{ours.Storage, others.Storage, free.Storage, quota.Storage},
 		},
-		Nodes:     groupNodes(members),
-		Addresses: f.addresses(members),
+		Nodes:     groupNodes(nodes),
+		Addresses: f.addresses(nodes),
 		Pending:   f.pending(),
 	}
 }
 
-func groupNodes(members []cluster.Member) []NodeGroup {
-	poolOf := func(m cluster.Member) string { return m.Node.Labels[karpv1.NodePoolLabelKey] }
-	slices.SortFunc(members, func(a, b cluster.Member) int {
+func groupNodes(nodes []cluster.NodeInstance) []NodeGroup {
+	poolOf := func(m cluster.NodeInstance) string { return m.Node.Labels[karpv1.NodePoolLabelKey] }
+	slices.SortFunc(nodes, func(a, b cluster.NodeInstance) int {
 		return cmp.Or(cmp.Compare(poolOf(a), poolOf(b)), cmp.Compare(a.Instance.CPUs, b.Instance.CPUs), cmp.Compare(a.Instance.Memory, b.Instance.Memory))
 	})
 	groups := []NodeGroup{}
-	for i, member := range members {
-		if i == 0 || poolOf(member) != poolOf(members[i-1]) || member.Instance.Type() != members[i-1].Instance.Type() {
-			groups = append(groups, NodeGroup{Pool: poolOf(member), Shape: member.Instance.Type()})
+	for i, n := range nodes {
+		if i == 0 || poolOf(n) != poolOf(nodes[i-1]) || n.Instance.Type() != nodes[i-1].Instance.Type() {
+			groups = append(groups, NodeGroup{Pool: poolOf(n), Shape: n.Instance.Type()})
 		}
 		group := &groups[len(groups)-1]
 		group.Nodes++
-		group.CPUs += member.Instance.CPUs
-		group.Memory += member.Instance.Memory
-		if conditions.IsReady(member.Node) {
+		group.CPUs += n.Instance.CPUs
+		group.Memory += n.Instance.Memory
+		if conditions.IsReady(n.Node) {
 			group.Ready++
 		}
 	}
 	return groups
 }
 
-func (f Facts) addresses(members []cluster.Member) []Address {
+func (f Facts) addresses(nodes []cluster.NodeInstance) []Address {
 	addresses := []Address{}
-	for _, ip := range f.Holdings.FloatingIPs {
+	for _, ip := range f.Inventory.FloatingIPs {
 		mark, marked := ownership.Ours(ip.Description, f.ClusterID, ownership.Service)
 		address := Address{IP: ip.IP.String(), Name: ip.Name, Service: mark.Name, Ownership: "owned"}
-		address.Holder, address.Note = f.holder(ip, members)
+		address.Holder, address.Note = f.holder(ip, nodes)
 		if mark.Keep {
 			address.Ownership = "kept"
 		}
@@ -144,18 +147,18 @@ func (f Facts) addresses(members []cluster.Member) []Address {
 	return addresses
 }
 
-func (f Facts) holder(ip oxide.FloatingIP, members []cluster.Member) (name, note string) {
-	instance, held := f.Holdings.Instance(ip.InstanceID)
-	i := slices.IndexFunc(members, func(m cluster.Member) bool { return m.Instance.ID == ip.InstanceID })
+func (f Facts) holder(ip oxide.FloatingIP, nodes []cluster.NodeInstance) (name, note string) {
+	instance, held := f.Inventory.Instance(ip.InstanceID)
+	i := slices.IndexFunc(nodes, func(m cluster.NodeInstance) bool { return m.Instance.ID == ip.InstanceID })
 	switch {
 	case !held:
 		return "", "attached to nothing"
 	case i < 0:
 		return instance.Name, "the holder is not a Node of this cluster"
 	case instance.State != oxide.Running:
-		return members[i].Node.Name, "the holder is " + string(instance.State)
-	case !conditions.IsReady(members[i].Node):
-		return members[i].Node.Name, "the holder is not Ready"
+		return nodes[i].Node.Name, "the holder is " + string(instance.State)
+	case !conditions.IsReady(nodes[i].Node):
+		return nodes[i].Node.Name, "the holder is not Ready"
 	}
-	return members[i].Node.Name, ""
+	return nodes[i].Node.Name, ""
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 )
 
-// evidence is what the cluster can say about an object that will not go.
-type evidence struct {
+// diagnostics is what the cluster can say about an object that will not go.
+type diagnostics struct {
 	cluster.Owners
 	installed cluster.Installation
 	events    cluster.Events
@@ -27,28 +27,28 @@ type evidence struct {
 }
 
 // explain gives each remaining item that has no reason yet the best one that the cluster shows.
-func (t *Teardown) explain(ctx context.Context, remaining []Item) ([]Item, error) {
-	if t.Kube == nil {
+func explain(ctx context.Context, kube client.Reader, remaining []Item) ([]Item, error) {
+	if kube == nil {
 		return remaining, nil
 	}
-	e, err := gather(ctx, t.Kube)
+	d, err := readDiagnostics(ctx, kube)
 	if err != nil {
 		return remaining, err
 	}
-	e.Services = slices.DeleteFunc(e.Services, func(service corev1.Service) bool {
+	d.Services = slices.DeleteFunc(d.Services, func(service corev1.Service) bool {
 		return !slices.ContainsFunc(remaining, func(item Item) bool { return item.ID == string(service.UID) })
 	})
 	reasons := map[string]string{}
-	for i := range e.Services {
-		service := &e.Services[i]
-		reasons[string(service.UID)] = cmp.Or(notRunning(e.installed.CCM), e.events.Warning(service.UID), heldBy(service, "the CCM"))
+	for i := range d.Services {
+		service := &d.Services[i]
+		reasons[string(service.UID)] = cmp.Or(notRunning(d.installed.CCM), d.events.Warning(service.UID), heldBy(service, "the CCM"))
 	}
-	for i := range e.NodePools {
-		reasons[string(e.NodePools[i].UID)] = cmp.Or(e.turn(), heldBy(&e.NodePools[i], "the provider"))
+	for i := range d.NodePools {
+		reasons[string(d.NodePools[i].UID)] = cmp.Or(d.waitsForServices(), heldBy(&d.NodePools[i], "the provider"))
 	}
-	for i := range e.NodeClaims {
-		claim := &e.NodeClaims[i]
-		reasons[string(claim.UID)] = cmp.Or(e.turn(), notRunning(e.installed.Provider), e.drainBlocker(claim), e.events.Warning(claim.UID), heldBy(claim, "the provider"))
+	for i := range d.NodeClaims {
+		claim := &d.NodeClaims[i]
+		reasons[string(claim.UID)] = cmp.Or(d.waitsForServices(), notRunning(d.installed.Provider), d.drainBlocker(claim), d.events.Warning(claim.UID), heldBy(claim, "the provider"))
 	}
 	explained := slices.Clone(remaining)
 	for i, item := range explained {
@@ -60,21 +60,21 @@ func (t *Teardown) explain(ctx context.Context, remaining []Item) ([]Item, error
 	return explained, nil
 }
 
-func gather(ctx context.Context, kube client.Reader) (e evidence, err error) {
-	if e.Owners, err = cluster.ReadOwners(ctx, kube); err != nil {
-		return e, err
+func readDiagnostics(ctx context.Context, kube client.Reader) (d diagnostics, err error) {
+	if d.Owners, err = cluster.ReadOwners(ctx, kube); err != nil {
+		return d, err
 	}
-	if e.installed, err = cluster.ReadInstallation(ctx, kube); err != nil {
-		return e, err
+	if d.installed, err = cluster.ReadInstallation(ctx, kube); err != nil {
+		return d, err
 	}
-	if e.events, err = cluster.ReadEvents(ctx, kube); err != nil {
-		return e, err
+	if d.events, err = cluster.ReadEvents(ctx, kube); err != nil {
+		return d, err
 	}
-	return e, cmp.Or(kube.List(ctx, &e.pods), kube.List(ctx, &e.budgets))
+	return d, cmp.Or(kube.List(ctx, &d.pods), kube.List(ctx, &d.budgets))
 }
 
-func (e evidence) turn() string {
-	if len(e.Services) > 0 {
+func (d diagnostics) waitsForServices() string {
+	if len(d.Services) > 0 {
 		return "goes after the Services"
 	}
 	return ""
@@ -94,13 +94,13 @@ func heldBy(object client.Object, controller string) string {
 	return fmt.Sprintf("has the finalizer %s; see whether %s runs, and what it logs", strings.Join(object.GetFinalizers(), " and "), controller)
 }
 
-func (e evidence) drainBlocker(claim *karpv1.NodeClaim) string {
-	for i := range e.pods.Items {
-		pod := &e.pods.Items[i]
+func (d diagnostics) drainBlocker(claim *karpv1.NodeClaim) string {
+	for i := range d.pods.Items {
+		pod := &d.pods.Items[i]
 		if pod.Spec.NodeName == "" || pod.Spec.NodeName != claim.Status.NodeName || pod.Status.Phase != corev1.PodRunning {
 			continue
 		}
-		if guard := e.guard(pod); guard != "" {
+		if guard := d.guard(pod); guard != "" {
 			return fmt.Sprintf("cannot be drained: pod %s is held by %s. Remove that, or pass --skip-drain", cluster.Name(pod), guard)
 		}
 	}
@@ -108,11 +108,11 @@ func (e evidence) drainBlocker(claim *karpv1.NodeClaim) string {
 }
 
 // guard names what forbids a pod's eviction.
-func (e evidence) guard(pod *corev1.Pod) string {
+func (d diagnostics) guard(pod *corev1.Pod) string {
 	if value := pod.Annotations[karpv1.DoNotDisruptAnnotationKey]; value != "" && value != "false" {
 		return "its annotation " + karpv1.DoNotDisruptAnnotationKey
 	}
-	for _, budget := range e.budgets.Items {
+	for _, budget := range d.budgets.Items {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 		if err == nil && budget.Namespace == pod.Namespace && budget.Status.DisruptionsAllowed == 0 && selector.Matches(labels.Set(pod.Labels)) {
 			return "PodDisruptionBudget " + budget.Name

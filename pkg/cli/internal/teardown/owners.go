@@ -95,13 +95,13 @@ func CheckProvider(ctx context.Context, kube client.Reader, provider *cluster.Co
 // CheckGone refuses to treat a cluster as gone while its controllers would make again whatever is deleted.
 // A cluster that cannot be read is no objection: that is what a cluster that is gone looks like.
 func CheckGone(ctx context.Context, kube client.Reader, clusterID string) error {
-	if !wouldRegrow(ctx, kube, clusterID) {
+	if !hasLiveOwners(ctx, kube, clusterID) {
 		return nil
 	}
 	return Refuse("cluster %s is the one in your kubeconfig, and it still has NodePools or LoadBalancer Services. Run teardown without --cluster-id", clusterID)
 }
 
-func wouldRegrow(ctx context.Context, kube client.Reader, clusterID string) bool {
+func hasLiveOwners(ctx context.Context, kube client.Reader, clusterID string) bool {
 	if installed, err := cluster.ReadInstallation(ctx, kube); err != nil || installed.ClusterID() != clusterID {
 		return false
 	}

@@ -1,6 +1,7 @@
 // Package teardown gives the rack back all that one cluster holds.
 //
-// While the cluster lives, it deletes the owners and lets the controllers do the work. It deletes on the
+// Destroying a cluster frees nothing that its controllers made on the rack, and while they run they make again whatever
+// is deleted there. So it first deletes the owners in the cluster, and lets the controllers do the work. It deletes on the
 // rack only what is then left: things whose mark, read just before, names this cluster and does not say keep.
 package teardown
 
@@ -41,7 +42,7 @@ type Plan struct {
 
 // Plan looks at the cluster and the rack.
 func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
-	now, err := t.look(ctx)
+	now, err := t.readSnapshot(ctx)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -52,7 +53,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	plan := Plan{ClusterID: t.ClusterID, Project: identity.Project.Name, Host: t.Rack.Host(), Delete: []Item{}, Stay: []Item{}}
 	objects := now.objects()
 	plan.Delete = append(plan.Delete, objects...)
-	goes, kept := resourcesOf(now.holdings, t.ClusterID)
+	goes, kept := resourcesOf(now.inventory, t.ClusterID)
 	for _, item := range slices.Concat(now.inherited(), goes) {
 		owned := slices.ContainsFunc(objects, func(object Item) bool { return object.ID == string(item.mark.UID) })
 		if t.Kube != nil && !owned {
@@ -68,7 +69,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 		plan.Stay = append(plan.Stay, item.because("kept by "+string(servicespec.KeepFloatingIP)))
 	}
 	for _, item := range now.borrowed() {
-		if !plan.spares(item) {
+		if !plan.keeps(item) {
 			plan.Stay = append(plan.Stay, item)
 		}
 	}
@@ -78,7 +79,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	return plan, nil
 }
 
-func (p Plan) spares(item Item) bool {
+func (p Plan) keeps(item Item) bool {
 	return slices.ContainsFunc(p.Stay, func(stays Item) bool { return stays.key() == item.key() })
 }
 
@@ -97,25 +98,25 @@ func (p Plan) CheckIdle() error {
 		p.ClusterID, output.Some(names))
 }
 
-// view is the cluster and the rack at one moment.
-type view struct {
+// snapshot is the cluster and the rack at one moment.
+type snapshot struct {
 	cluster.Owners
-	holdings project.Holdings
+	inventory project.Inventory
 	// foreign are the LoadBalancer Services that are not among the owners, as something else serves them.
 	foreign []corev1.Service
 }
 
-// look reads the owners first: whatever they go on to make on the rack is then seen while they still are.
-func (t *Teardown) look(ctx context.Context) (now view, err error) {
+// readSnapshot reads the owners first: whatever they go on to make on the rack is then seen while they still are.
+func (t *Teardown) readSnapshot(ctx context.Context) (now snapshot, err error) {
 	if t.Kube != nil {
 		if now.Owners, err = cluster.ReadOwners(ctx, t.Kube); err != nil {
-			return view{}, err
+			return snapshot{}, err
 		}
 	}
-	if now.holdings, err = project.ReadHoldings(ctx, t.Rack); err != nil {
-		return view{}, err
+	if now.inventory, err = project.ReadInventory(ctx, t.Rack); err != nil {
+		return snapshot{}, err
 	}
-	isServed := func(service corev1.Service) bool { return t.serves(&service, now.holdings.FloatingIPs) }
+	isServed := func(service corev1.Service) bool { return t.serves(&service, now.inventory.FloatingIPs) }
 	now.foreign = slices.DeleteFunc(slices.Clone(now.Services), isServed)
 	now.Services = slices.DeleteFunc(now.Services, func(service corev1.Service) bool { return !isServed(service) })
 	return now, nil
@@ -130,17 +131,17 @@ func (t *Teardown) serves(service *corev1.Service, ips []oxide.FloatingIP) bool 
 		slices.ContainsFunc(ips, func(ip oxide.FloatingIP) bool { return cluster.HasAddress(service, ip) || owner.Owns(ip.Description) })
 }
 
-func (v view) objects() []Item {
+func (s snapshot) objects() []Item {
 	var items []Item
-	for i := range v.Services {
-		items = append(items, objectItem(Service, &v.Services[i]))
+	for i := range s.Services {
+		items = append(items, objectItem(Service, &s.Services[i]))
 	}
-	for i := range v.NodePools {
-		items = append(items, objectItem(NodePool, &v.NodePools[i]))
+	for i := range s.NodePools {
+		items = append(items, objectItem(NodePool, &s.NodePools[i]))
 	}
-	for i := range v.NodeClaims {
-		item := objectItem(NodeClaim, &v.NodeClaims[i])
-		if node := v.NodeClaims[i].Status.NodeName; node != "" {
+	for i := range s.NodeClaims {
+		item := objectItem(NodeClaim, &s.NodeClaims[i])
+		if node := s.NodeClaims[i].Status.NodeName; node != "" {
 			item.Detail = "Node " + node
 		}
 		items = append(items, item)
@@ -153,10 +154,10 @@ func objectItem(kind Kind, object client.Object) Item {
 }
 
 // asksToKeep covers a Service whose wish the CCM has not yet written into the mark.
-func (v view) asksToKeep(mark ownership.Mark) bool {
-	for i := range v.Services {
-		if v.Services[i].UID == mark.UID {
-			wanted, _ := servicespec.Parse(&v.Services[i]) // A mistake in another setting does not undo this one.
+func (s snapshot) asksToKeep(mark ownership.Mark) bool {
+	for i := range s.Services {
+		if s.Services[i].UID == mark.UID {
+			wanted, _ := servicespec.Parse(&s.Services[i]) // A mistake in another setting does not undo this one.
 			return wanted.Keep
 		}
 	}
@@ -164,13 +165,13 @@ func (v view) asksToKeep(mark ownership.Mark) bool {
 }
 
 // inherited lists the addresses from Oxide's own CCM that have no mark yet. A CCM frees them; the sweep never does.
-func (v view) inherited() []Item {
+func (s snapshot) inherited() []Item {
 	var items []Item
-	for _, ip := range v.holdings.FloatingIPs {
+	for _, ip := range s.inventory.FloatingIPs {
 		_, marked := ownership.ParseMark(ip.Description)
-		for i := range v.Services {
-			if service := &v.Services[i]; !marked && cluster.HasAddress(service, ip) && !cluster.IsBorrowed(service, ip) {
-				item := addressItem(v.holdings, ip)
+		for i := range s.Services {
+			if service := &s.Services[i]; !marked && cluster.HasAddress(service, ip) && !cluster.IsBorrowed(service, ip) {
+				item := addressItem(s.inventory, ip)
 				item.Owner, item.mark.UID = string(Service)+" "+cluster.Name(service), service.UID
 				items = append(items, item)
 			}
@@ -179,20 +180,14 @@ func (v view) inherited() []Item {
 	return items
 }
 
-func (v view) borrowed() []Item {
+func (s snapshot) borrowed() []Item {
 	var items []Item
-	for _, ip := range v.holdings.FloatingIPs {
-		for i := range v.Services {
-			if service := &v.Services[i]; cluster.IsBorrowed(service, ip) {
-				items = append(items, addressItem(v.holdings, ip).because("borrowed by Service "+cluster.Name(service)))
+	for _, ip := range s.inventory.FloatingIPs {
+		for i := range s.Services {
+			if service := &s.Services[i]; cluster.IsBorrowed(service, ip) {
+				items = append(items, addressItem(s.inventory, ip).because("borrowed by Service "+cluster.Name(service)))
 			}
 		}
 	}
 	return items
-}
-
-// holds reports whether a description, just read, lets this teardown delete a resource.
-func (t *Teardown) holds(kind Kind, resource oxide.Meta) bool {
-	mark, ours := ownership.Ours(resource.Description, t.ClusterID, ownerKinds[kind])
-	return ours && !mark.Keep
 }

@@ -62,7 +62,7 @@ func (i Item) because(reason string) Item {
 }
 
 // marked lists the project's marked resources, of every cluster.
-func marked(h project.Holdings) []Item {
+func marked(inventory project.Inventory) []Item {
 	var items []Item
 	add := func(item Item, description string) {
 		if mark, ok := ownership.ParseMark(description); ok && mark.Kind == ownerKinds[item.Kind] {
@@ -70,29 +70,29 @@ func marked(h project.Holdings) []Item {
 			items = append(items, item)
 		}
 	}
-	for _, ip := range h.FloatingIPs {
-		add(addressItem(h, ip), ip.Description)
+	for _, ip := range inventory.FloatingIPs {
+		add(addressItem(inventory, ip), ip.Description)
 	}
-	for _, vpc := range slices.Sorted(maps.Keys(h.Rules)) {
-		for _, rule := range h.Rules[vpc] {
+	for _, vpc := range slices.Sorted(maps.Keys(inventory.Rules)) {
+		for _, rule := range inventory.Rules[vpc] {
 			add(Item{Kind: Rule, Name: rule.Name, VPC: vpc, Detail: "in VPC " + vpc}, rule.Description)
 		}
 	}
-	for _, i := range h.Instances {
+	for _, i := range inventory.Instances {
 		add(Item{Kind: Instance, Name: i.Name, ID: i.ID, Detail: fmt.Sprintf("%s, %s", i.Type(), i.State), InUse: runs(i)}, i.Description)
 	}
-	for _, disk := range h.Disks {
+	for _, disk := range inventory.Disks {
 		add(Item{Kind: Disk, Name: disk.Name, ID: disk.ID, Detail: output.Size(disk.Size)}, disk.Description)
 	}
-	for _, group := range h.Groups {
+	for _, group := range inventory.Groups {
 		add(Item{Kind: Group, Name: group.Name, ID: group.ID}, group.Description)
 	}
 	return items
 }
 
-func addressItem(h project.Holdings, ip oxide.FloatingIP) Item {
+func addressItem(inventory project.Inventory, ip oxide.FloatingIP) Item {
 	item := Item{Kind: Address, Name: ip.Name, ID: ip.ID, Detail: ip.IP.String()}
-	if holder, held := h.Instance(ip.InstanceID); held {
+	if holder, held := inventory.Instance(ip.InstanceID); held {
 		item.Detail += " on " + holder.Name
 		item.InUse = runs(holder)
 	}
@@ -105,8 +105,8 @@ func runs(instance oxide.Instance) bool {
 }
 
 // resourcesOf splits one cluster's resources into those that go and those that are kept.
-func resourcesOf(h project.Holdings, clusterID string) (goes, kept []Item) {
-	for _, item := range marked(h) {
+func resourcesOf(inventory project.Inventory, clusterID string) (goes, kept []Item) {
+	for _, item := range marked(inventory) {
 		switch {
 		case item.mark.Cluster != clusterID:
 		case item.mark.Keep:

@@ -53,12 +53,12 @@ type Result struct {
 	Outcome Outcome `json:"outcome"`
 	// Remaining is what was still there at the last look, with reasons.
 	Remaining []Item `json:"remaining"`
-	// LastError is set if the last round failed.
+	// LastError is set if the last attempt failed.
 	LastError string `json:"lastError,omitempty"`
 }
 
-// round is the state after one look, and what was done about it.
-type round struct {
+// attempt is the state after one look, and what was done about it.
+type attempt struct {
 	remaining []Item
 	// blocked means that waiting will not help.
 	blocked bool
@@ -88,7 +88,7 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 			t.Progress(t.Clock.Since(began), state.remaining)
 		}
 		if result.Outcome = t.outcome(ctx, state, began); result.Outcome == TimedOut {
-			result.Remaining, err = t.explain(ctx, result.Remaining)
+			result.Remaining, err = explain(ctx, t.Kube, result.Remaining)
 			if err != nil && result.LastError == "" {
 				result.LastError = err.Error()
 			}
@@ -103,7 +103,7 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 	}
 }
 
-func (t *Teardown) outcome(ctx context.Context, state *round, began time.Time) Outcome {
+func (t *Teardown) outcome(ctx context.Context, state *attempt, began time.Time) Outcome {
 	switch {
 	case state != nil && len(state.remaining) == 0:
 		return Done
@@ -117,16 +117,16 @@ func (t *Teardown) outcome(ctx context.Context, state *round, began time.Time) O
 	return ""
 }
 
-// advance takes every step that is possible now. It returns no round if it could not look.
-func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]bool) (*round, error) {
-	now, err := t.look(ctx)
+// advance takes every step that is possible now. It returns no attempt if it could not look.
+func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]bool) (*attempt, error) {
+	now, err := t.readSnapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
 	objects := now.objects()
-	resources, _ := resourcesOf(now.holdings, t.ClusterID)
-	resources = slices.DeleteFunc(resources, plan.spares)
-	state := &round{remaining: append(slices.Clone(objects), resources...)}
+	resources, _ := resourcesOf(now.inventory, t.ClusterID)
+	resources = slices.DeleteFunc(resources, plan.keeps)
+	state := &attempt{remaining: append(slices.Clone(objects), resources...)}
 	for i, item := range state.remaining {
 		if !confirmed[item.key()] && t.needsConfirming(item.Kind) {
 			state.blocked = true
@@ -139,14 +139,14 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 	case len(objects) > 0:
 		return state, t.deleteOwners(ctx, now.Owners)
 	case !t.Force && slices.ContainsFunc(resources, func(item Item) bool { return item.InUse }):
-		return holdBack(resources), nil
+		return blockAll(resources), nil
 	}
-	return t.sweep(ctx, resources)
+	return sweeper{t.Rack, t.ClusterID, t.Force}.sweep(ctx, resources)
 }
 
-// holdBack spares everything while any of it is in use: a copy of the cluster would need its rules and stopped nodes too.
-func holdBack(resources []Item) *round {
-	state := &round{blocked: true}
+// blockAll spares everything while any of it is in use: a copy of the cluster would need its rules and stopped nodes too.
+func blockAll(resources []Item) *attempt {
+	state := &attempt{blocked: true}
 	for _, item := range resources {
 		reason := "stays while anything with this cluster's mark is in use"
 		if item.InUse {

@@ -8,18 +8,33 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
 const sweepWorkers = 8
 
-// obstacle is a reason that no amount of waiting removes.
-type obstacle string
+// permanentError is a reason that no amount of waiting removes.
+type permanentError string
 
-func (o obstacle) Error() string { return string(o) }
+func (e permanentError) Error() string { return string(e) }
+
+// sweeper deletes on the rack what no controller is left to delete. It reads each resource again just before, since the
+// list that named it may be minutes old.
+type sweeper struct {
+	rack      *oxide.Client
+	clusterID string
+	force     bool
+}
+
+// mayDelete goes by the mark in a description that was just read.
+func (s sweeper) mayDelete(kind Kind, description string) bool {
+	mark, ours := ownership.Ours(description, s.clusterID, ownerKinds[kind])
+	return ours && !mark.Keep
+}
 
 // sweep takes one step on each resource. Kinds go in order, since each frees the next.
-func (t *Teardown) sweep(ctx context.Context, resources []Item) (*round, error) {
+func (s sweeper) sweep(ctx context.Context, resources []Item) (*attempt, error) {
 	errs := make([]error, len(resources))
 	for _, kind := range kinds {
 		var workers errgroup.Group
@@ -30,137 +45,135 @@ func (t *Teardown) sweep(ctx context.Context, resources []Item) (*round, error) 
 		for i, item := range resources {
 			if item.Kind == kind {
 				workers.Go(func() error {
-					errs[i] = oxide.IgnoreGone(t.step(ctx, item))
+					errs[i] = oxide.IgnoreGone(s.step(ctx, item))
 					return nil
 				})
 			}
 		}
 		_ = workers.Wait() // The errors are in errs.
 	}
-	state := &round{remaining: slices.Clone(resources), blocked: true}
+	state := &attempt{remaining: slices.Clone(resources), blocked: true}
 	for i, err := range errs {
 		if err != nil && ctx.Err() == nil {
 			state.remaining[i].Reason = err.Error()
 		}
-		if _, lasting := errors.AsType[obstacle](err); !lasting {
+		if _, lasting := errors.AsType[permanentError](err); !lasting {
 			state.blocked = false
 		}
 	}
 	return state, nil
 }
 
-func (t *Teardown) step(ctx context.Context, item Item) error {
+func (s sweeper) step(ctx context.Context, item Item) error {
 	var err error
 	switch item.Kind {
 	case Address:
-		err = t.freeAddress(ctx, item.ID)
+		err = s.freeAddress(ctx, item.ID)
 	case Rule:
-		err = t.removeRules(ctx, item.VPC)
+		err = s.removeRules(ctx, item.VPC)
 	case Instance:
-		err = t.removeInstance(ctx, item.ID)
+		err = s.removeInstance(ctx, item.ID)
 	case Disk:
-		err = t.removeDisk(ctx, item.ID)
+		err = s.removeDisk(ctx, item.ID)
 	case Group:
-		err = t.removeGroup(ctx, item.ID)
+		err = s.removeGroup(ctx, item.ID)
 	}
 	if oxide.IsNoAccess(err) {
-		return obstacle("the token may not delete it: " + err.Error())
+		return permanentError("the token may not delete it: " + err.Error())
 	}
 	return err
 }
 
-func (t *Teardown) freeAddress(ctx context.Context, id string) error {
-	ip, err := t.Rack.FloatingIPView(ctx, id)
-	if err != nil || !t.holds(Address, ip.Meta) {
+func (s sweeper) freeAddress(ctx context.Context, id string) error {
+	ip, err := s.rack.FloatingIPView(ctx, id)
+	if err != nil || !s.mayDelete(Address, ip.Description) {
 		return err
 	}
 	if ip.InstanceID != "" {
-		holder, err := t.Rack.InstanceView(ctx, ip.InstanceID)
+		holder, err := s.rack.InstanceView(ctx, ip.InstanceID)
 		if err != nil {
 			return err
 		}
-		if runs(holder) && !t.Force {
-			return obstacle(fmt.Sprintf("is in use on the running instance %s: pass --force to take it", holder.Name))
+		if runs(holder) && !s.force {
+			return permanentError(fmt.Sprintf("is in use on the running instance %s: pass --force to take it", holder.Name))
 		}
-		if _, err := t.Rack.FloatingIPDetach(ctx, id); err != nil {
+		if _, err := s.rack.FloatingIPDetach(ctx, id); err != nil {
 			return fmt.Errorf("cannot be taken from %s: %w", holder.Name, err)
 		}
 	}
-	return t.Rack.FloatingIPDelete(ctx, id)
+	return s.rack.FloatingIPDelete(ctx, id)
 }
 
 // removeRules writes back a VPC's rules, as read just now, without the cluster's.
-func (t *Teardown) removeRules(ctx context.Context, vpc string) error {
-	rules, err := t.Rack.VPCFirewallRulesView(ctx, vpc)
+func (s sweeper) removeRules(ctx context.Context, vpc string) error {
+	rules, err := s.rack.VPCFirewallRulesView(ctx, vpc)
 	if err != nil {
 		return err
 	}
-	others := slices.DeleteFunc(slices.Clone(rules), func(rule oxide.FirewallRule) bool {
-		return t.holds(Rule, oxide.Meta{Description: rule.Description})
-	})
+	others := slices.DeleteFunc(slices.Clone(rules), func(rule oxide.FirewallRule) bool { return s.mayDelete(Rule, rule.Description) })
 	if len(others) < len(rules) {
-		_, err = t.Rack.VPCFirewallRulesUpdate(ctx, vpc, others)
+		_, err = s.rack.VPCFirewallRulesUpdate(ctx, vpc, others)
 	}
 	return err
 }
 
-func (t *Teardown) removeInstance(ctx context.Context, id string) error {
-	instance, err := t.Rack.InstanceView(ctx, id)
+func (s sweeper) removeInstance(ctx context.Context, id string) error {
+	instance, err := s.rack.InstanceView(ctx, id)
 	switch {
-	case err != nil || !t.holds(Instance, instance.Meta):
+	case err != nil || !s.mayDelete(Instance, instance.Description):
 		return err
 	case instance.State.IsDown():
-		return t.Rack.InstanceDelete(ctx, id)
+		return s.rack.InstanceDelete(ctx, id)
 	case !runs(instance):
 		return fmt.Errorf("is %s, and the rack deletes only a stopped instance", instance.State)
-	case !t.Force:
-		return obstacle(fmt.Sprintf("is %s, and may serve a copy of this cluster: pass --force to stop it", instance.State))
+	case !s.force:
+		return permanentError(fmt.Sprintf("is %s, and may serve a copy of this cluster: pass --force to stop it", instance.State))
 	}
-	if _, err = t.Rack.InstanceStop(ctx, id); oxide.IsSledUnreachable(err) {
+	if _, err = s.rack.InstanceStop(ctx, id); oxide.IsSledUnreachable(err) {
 		return fmt.Errorf("cannot be stopped while its sled does not answer; tell the rack's operator: %w", err)
 	}
 	return err
 }
 
-func (t *Teardown) removeDisk(ctx context.Context, id string) error {
-	disk, err := t.Rack.DiskView(ctx, id)
+func (s sweeper) removeDisk(ctx context.Context, id string) error {
+	disk, err := s.rack.DiskView(ctx, id)
 	switch {
-	case err != nil || !t.holds(Disk, disk.Meta):
+	case err != nil || !s.mayDelete(Disk, disk.Description):
 		return err
 	case disk.IsDeletable():
-		return t.Rack.DiskDelete(ctx, id)
+		return s.rack.DiskDelete(ctx, id)
 	case disk.Status.InstanceID == "":
 		return fmt.Errorf("is %s, and the rack deletes only a detached disk", disk.Status.State)
 	}
-	return t.waitFor(ctx, disk.Status.InstanceID, "is attached to")
+	return s.waitFor(ctx, disk.Status.InstanceID, "is attached to")
 }
 
-func (t *Teardown) removeGroup(ctx context.Context, id string) error {
-	group, err := t.Rack.AntiAffinityGroupView(ctx, id)
-	if err != nil || !t.holds(Group, group.Meta) {
+func (s sweeper) removeGroup(ctx context.Context, id string) error {
+	group, err := s.rack.AntiAffinityGroupView(ctx, id)
+	if err != nil || !s.mayDelete(Group, group.Description) {
 		return err
 	}
-	members, err := t.Rack.AntiAffinityGroupMemberList(ctx, id)
+	members, err := s.rack.AntiAffinityGroupMemberList(ctx, id)
 	if err != nil {
 		return err
 	}
 	if len(members) > 0 {
-		return t.waitFor(ctx, members[0].ID, "still has the member")
+		return s.waitFor(ctx, members[0].ID, "still has the member")
 	}
-	return t.Rack.AntiAffinityGroupDelete(ctx, id)
+	return s.rack.AntiAffinityGroupDelete(ctx, id)
 }
 
-// waitFor reports a resource that an instance holds on to. That is an obstacle of its own only if the instance is
+// waitFor reports a resource that an instance holds on to. That is a permanent error only if the instance is
 // someone else's. If it is the cluster's, then the instance's own step decides whether waiting helps.
-func (t *Teardown) waitFor(ctx context.Context, instanceID, relation string) error {
-	instance, err := t.Rack.InstanceView(ctx, instanceID)
+func (s sweeper) waitFor(ctx context.Context, instanceID, relation string) error {
+	instance, err := s.rack.InstanceView(ctx, instanceID)
 	switch {
 	case err != nil:
 		return err
-	case !t.holds(Instance, instance.Meta):
-		return obstacle(fmt.Sprintf("%s %s, which is not this cluster's: part the two, then run teardown again", relation, instance.Name))
-	case runs(instance) && !t.Force:
-		return obstacle(relation + " " + instance.Name)
+	case !s.mayDelete(Instance, instance.Description):
+		return permanentError(fmt.Sprintf("%s %s, which is not this cluster's: part the two, then run teardown again", relation, instance.Name))
+	case runs(instance) && !s.force:
+		return permanentError(relation + " " + instance.Name)
 	}
 	return errors.New(relation + " " + instance.Name)
 }

@@ -1,4 +1,7 @@
 // Package values turns a login into the Secret and the Helm values that both charts take.
+//
+// The values are meant for git and the token is not, so the token goes only into the Secret. Users add to the values file
+// and run the command again to rotate a token, so a file that exists is replaced only when they say so.
 package values
 
 import (

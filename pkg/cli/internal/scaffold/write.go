@@ -1,4 +1,4 @@
-package starter
+package scaffold
 
 import (
 	"encoding/json"

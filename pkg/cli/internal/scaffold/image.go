@@ -1,4 +1,4 @@
-package starter
+package scaffold
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ import (
 
 // The rack does not record what is in an image, so its name, OS and version are all there is to go by.
 var (
-	familyWords = map[v1alpha1.BootstrapFamily]*regexp.Regexp{
+	familyPatterns = map[v1alpha1.BootstrapFamily]*regexp.Regexp{
 		v1alpha1.FamilyKubeadm: regexp.MustCompile(`(?i)k8s|kube`),
 		v1alpha1.FamilyRKE2:    regexp.MustCompile(`(?i)rke2`),
 		v1alpha1.FamilyK3s:     regexp.MustCompile(`(?i)k3s`),
@@ -47,10 +47,10 @@ func (f Facts) chooseImage(chosen string, family v1alpha1.BootstrapFamily) (oxid
 		return oxide.Image{}, "", nil
 	}
 	candidates := slices.DeleteFunc(slices.Clone(f.Images), func(image oxide.Image) bool { return !isFor(image, family) })
-	for _, member := range f.workersFirst() {
-		disk, _ := f.Holdings.BootDisk(member.Instance)
+	for _, n := range f.workersFirst() {
+		disk, _ := f.Inventory.BootDisk(n.Instance)
 		if i := slices.IndexFunc(candidates, func(image oxide.Image) bool { return image.ID == disk.ImageID }); i >= 0 && f.fitsVersion(candidates[i]) {
-			return candidates[i], "Node " + member.Node.Name + " boots from it", nil
+			return candidates[i], "Node " + n.Node.Name + " boots from it", nil
 		}
 	}
 	if i := slices.IndexFunc(candidates, f.fitsVersion); i >= 0 {
@@ -59,21 +59,21 @@ func (f Facts) chooseImage(chosen string, family v1alpha1.BootstrapFamily) (oxid
 	return oxide.Image{}, "", fmt.Errorf("cannot tell which image has %s installed at the cluster's version: pass --image with one of %s", family, output.Some(names))
 }
 
-func words(image oxide.Image) string { return image.Name + " " + image.OS + " " + image.Version }
+func describe(image oxide.Image) string { return image.Name + " " + image.OS + " " + image.Version }
 
 func isFor(image oxide.Image, family v1alpha1.BootstrapFamily) bool {
-	for other, pattern := range familyWords {
+	for other, pattern := range familyPatterns {
 		// "k8s" may be part of any distribution's image name.
-		if other != family && other != v1alpha1.FamilyKubeadm && pattern.MatchString(words(image)) {
+		if other != family && other != v1alpha1.FamilyKubeadm && pattern.MatchString(describe(image)) {
 			return false
 		}
 	}
-	return familyWords[family].MatchString(words(image))
+	return familyPatterns[family].MatchString(describe(image))
 }
 
 // fitsVersion is false for an image that names a minor version of Kubernetes which no Node runs.
 func (f Facts) fitsVersion(image oxide.Image) bool {
-	named := kubernetesVersion.FindStringSubmatch(words(image))
+	named := kubernetesVersion.FindStringSubmatch(describe(image))
 	known := false
 	for _, node := range f.Nodes {
 		if running, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil && named != nil {

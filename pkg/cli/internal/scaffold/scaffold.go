@@ -1,5 +1,8 @@
-// Package starter works out a first OxideNodeClass and NodePool for a project and a cluster.
-package starter
+// Package scaffold works out a first OxideNodeClass and NodePool for a project and a cluster.
+//
+// A new node should be like those that the cluster has, so the distribution, image and subnet are taken from them where
+// possible. Each choice comes with its reason. What cannot be told is not guessed: the error names the flag to pass.
+package scaffold
 
 import (
 	"cmp"
@@ -31,11 +34,7 @@ type Choices struct {
 // Facts are the project and the cluster.
 type Facts struct {
 	cluster.Cluster
-	Holdings project.Holdings
-	Network  project.Network
-	// Images has the newest first.
-	Images []oxide.Image
-	Quota  oxide.Resources
+	project.Snapshot
 	// ProviderNamespace is where the provider looks for Secrets.
 	ProviderNamespace string
 }
@@ -77,7 +76,7 @@ func Build(facts Facts, choices Choices) (Manifests, error) {
 				Network:             v1alpha1.Network{IPFamilies: facts.ipFamilies()},
 			},
 		},
-		NodePool: nodePool(choices.Name, facts.Quota),
+		NodePool: nodePool(choices.Name, facts.Utilization.Capacity),
 		Notes: []string{
 			fmt.Sprintf("Family %s: %s.", family, whyFamily),
 			fmt.Sprintf("Image %s: %s. It is pinned by ID, so that a new upload replaces no node.", image.Name, whyImage),
@@ -145,8 +144,11 @@ func (f Facts) chooseSubnet(chosen string) (project.Subnet, string, error) {
 	if chosen != "" {
 		candidates = slices.DeleteFunc(slices.Clone(candidates), func(s project.Subnet) bool { return s.Path() != chosen && s.Name != chosen })
 		why = "from --subnet"
-	} else if subnet, node, found := f.subnetOfNodes(); found {
-		return subnet, "Node " + node + " is in it", nil
+	}
+	for _, n := range f.workersFirst() {
+		if _, subnet, found := f.Network.Primary(n.Instance.ID); found && chosen == "" {
+			return subnet, "Node " + n.Node.Name + " is in it", nil
+		}
 	}
 	switch {
 	case len(candidates) == 1:
@@ -159,28 +161,19 @@ func (f Facts) chooseSubnet(chosen string) (project.Subnet, string, error) {
 	return project.Subnet{}, "", fmt.Errorf("cannot tell which subnet the nodes belong in: pass --subnet with one of %s", output.Some(paths))
 }
 
-func (f Facts) subnetOfNodes() (project.Subnet, string, bool) {
-	for _, member := range f.workersFirst() {
-		if _, subnet, found := f.Network.Primary(member.Instance.ID); found {
-			return subnet, member.Node.Name, true
-		}
-	}
-	return project.Subnet{}, "", false
-}
-
 // workersFirst orders the cluster's nodes by how good a model they are for a new one.
-func (f Facts) workersFirst() []cluster.Member {
-	rank := func(m cluster.Member) int {
+func (f Facts) workersFirst() []cluster.NodeInstance {
+	rank := func(m cluster.NodeInstance) int {
 		if _, controlPlane := m.Node.Labels["node-role.kubernetes.io/control-plane"]; controlPlane {
 			return 1
 		}
 		return 0
 	}
-	members := f.Members(f.Holdings)
-	slices.SortStableFunc(members, func(a, b cluster.Member) int {
+	nodes := f.NodeInstances(f.Inventory)
+	slices.SortStableFunc(nodes, func(a, b cluster.NodeInstance) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), b.Instance.Created.Compare(a.Instance.Created))
 	})
-	return members
+	return nodes
 }
 
 // ipFamilies follows the pod ranges of the existing Nodes. It is nil for the default, IPv4 alone.

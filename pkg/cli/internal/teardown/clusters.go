@@ -9,8 +9,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 )
 
-// Tenant is a cluster whose mark is on something in the project.
-type Tenant struct {
+// ClusterSummary is a cluster whose mark is on something in the project.
+type ClusterSummary struct {
 	ID            string `json:"id"`
 	Instances     int    `json:"instances"`
 	Running       int    `json:"running"`
@@ -23,39 +23,39 @@ type Tenant struct {
 	Example string `json:"example"`
 }
 
-// Tenants lists the clusters in a project.
-type Tenants struct {
-	Clusters []Tenant `json:"clusters"`
+// ClusterList lists the clusters in a project.
+type ClusterList struct {
+	Clusters []ClusterSummary `json:"clusters"`
 }
 
-// FindTenants groups a project's marked resources by cluster.
-func FindTenants(holdings project.Holdings) Tenants {
+// ListClusters groups a project's marked resources by cluster.
+func ListClusters(inventory project.Inventory) ClusterList {
 	examples := map[string]string{} // by cluster ID
-	for _, item := range slices.Backward(marked(holdings)) {
+	for _, item := range slices.Backward(marked(inventory)) {
 		examples[item.mark.Cluster] = item.Owner
 	}
-	tenants := Tenants{Clusters: []Tenant{}}
+	list := ClusterList{Clusters: []ClusterSummary{}}
 	for _, id := range slices.Sorted(maps.Keys(examples)) {
-		goes, kept := resourcesOf(holdings, id)
+		goes, kept := resourcesOf(inventory, id)
 		instances := only(goes, Instance)
-		tenant := Tenant{
+		summary := ClusterSummary{
 			ID: id, Example: examples[id], Instances: len(instances), Disks: len(only(goes, Disk)), Groups: len(only(goes, Group)),
 			Addresses: len(only(goes, Address)), KeptAddresses: len(kept), Rules: len(only(goes, Rule)),
 		}
-		tenant.Running = len(slices.DeleteFunc(instances, func(item Item) bool { return !item.InUse }))
-		tenants.Clusters = append(tenants.Clusters, tenant)
+		summary.Running = len(slices.DeleteFunc(instances, func(item Item) bool { return !item.InUse }))
+		list.Clusters = append(list.Clusters, summary)
 	}
-	return tenants
+	return list
 }
 
 // Print writes one row for each cluster.
-func (t Tenants) Print(page *output.Page) {
-	if len(t.Clusters) == 0 {
+func (l ClusterList) Print(page *output.Page) {
+	if len(l.Clusters) == 0 {
 		page.Linef("Nothing in the project carries a cluster's mark.")
 		return
 	}
 	rows := [][]string{{"CLUSTER ID", "INSTANCES", "RUNNING", "DISKS", "ADDRESSES", "KEPT", "RULES", "GROUPS", "ONE OWNER"}}
-	for _, c := range t.Clusters {
+	for _, c := range l.Clusters {
 		row := []string{c.ID}
 		for _, n := range []int{c.Instances, c.Running, c.Disks, c.Addresses, c.KeptAddresses, c.Rules, c.Groups} {
 			row = append(row, strconv.Itoa(n))
