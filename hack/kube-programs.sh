@@ -7,9 +7,9 @@ conda_version=1.34.3
 root=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "$1"
 bin=$(cd "$1" && pwd)
-# Only the tests use kube-proxy and kubeadm. kubectl comes last: make takes it as the sign that all are there.
+# Only real guests and the tests use kube-proxy, kubeadm and the kubelet. kubectl comes last: make takes it as the sign that all are there.
 required=(kube-apiserver kube-controller-manager kube-scheduler kubectl)
-programs=(kube-proxy kubeadm "${required[@]}")
+programs=(kube-proxy kubeadm kubelet "${required[@]}")
 
 link_from() {
 	local source program
@@ -30,7 +30,8 @@ build_from_source() {
 	echo "Building Kubernetes $version from source. This is done once, and takes about 10 minutes on 2 cores."
 	go build -C "$root/kwok/kube" -o "$bin/kube" \
 		-ldflags "-s -w -X $stamp.gitVersion=$version -X $stamp.gitMajor=1 -X $stamp.gitMinor=$minor" .
-	for program in "${programs[@]}"; do
+	# The kubelet is left out: only real guests need it, and it would add minutes to everyone's first build.
+	for program in kube-proxy kubeadm "${required[@]}"; do
 		ln -sf kube "$bin/$program"
 	done
 }
@@ -39,7 +40,7 @@ if [ -n "${KUBE_BIN_DIR:-}" ]; then
 	link_from "$KUBE_BIN_DIR"
 elif command -v micromamba >/dev/null && [ "$(uname -s)" = Linux ]; then
 	micromamba create --yes --quiet --prefix "$root/.tools/kubernetes" --override-channels --channel conda-forge \
-		"kubernetes-server=$conda_version" "kubernetes-client=$conda_version"
+		"kubernetes-server=$conda_version" "kubernetes-client=$conda_version" "kubernetes-node=$conda_version"
 	link_from "$root/.tools/kubernetes/bin"
 else
 	build_from_source

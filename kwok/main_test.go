@@ -11,12 +11,16 @@ import (
 
 func TestBadArgumentsAreNamed(t *testing.T) {
 	for args, message := range map[string]string{
-		"up --without scheduler":         `not "scheduler"`,
-		"up --rack missing.yaml":         "missing.yaml",
-		"rack --rack missing.yaml":       "missing.yaml",
-		"rack --listen 8080":             "--listen",
-		"rack --listen 0.0.0.0:0":        "not a loopback address",
-		"rack --kubeconfig missing.conf": "missing.conf",
+		"up --guests qemu":                   `not "qemu"`,
+		"up --proxy-mode nftables":           "need --guests real",
+		"up --guests real --proxy-mode ipvs": `not "ipvs"`,
+		"up --without ccm --ccm-arg=-v=4":    "leaves the CCM out",
+		"up --without scheduler":             `not "scheduler"`,
+		"up --rack missing.yaml":             "missing.yaml",
+		"rack --rack missing.yaml":           "missing.yaml",
+		"rack --listen 8080":                 "--listen",
+		"rack --listen 0.0.0.0:0":            "not a loopback address",
+		"rack --kubeconfig missing.conf":     "missing.conf",
 	} {
 		root := newRootCommand()
 		root.SetArgs(strings.Fields(args))

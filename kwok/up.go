@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -16,14 +18,20 @@ import (
 
 const restartDelay = 2 * time.Second
 
-var optionalParts = map[string]cluster.Part{"karpenter": cluster.Provider, "ccm": cluster.CCM}
+const insideOnly = `[ /proc/self/ns/net -ef %[1]s ] || { echo "First enter the simulator's network: sudo nsenter --net=%[1]s bash" >&2; return 1; }
+`
+
+var optionalParts = map[string]cluster.Part{"karpenter": cluster.Provider, "ccm": cluster.CCM, "crds": cluster.CRDs}
+
+type upFlags struct {
+	options          cluster.Options
+	real             cluster.RealGuests
+	rackFile, guests string
+	without          []string
+}
 
 func newUpCommand() *cobra.Command {
-	var (
-		options  cluster.Options
-		rackFile string
-		without  []string
-	)
+	var f upFlags
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run a cluster, a rack, the provider and the CCM until interrupted",
@@ -31,27 +39,58 @@ func newUpCommand() *cobra.Command {
 			"Once all is ready, DIR/env holds export lines for KUBECONFIG, OXIDE_HOST, OXIDE_TOKEN and OXIDE_PROJECT.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			for _, name := range without {
-				if optionalParts[name] == 0 {
-					return fmt.Errorf("--without takes karpenter and ccm, not %q", name)
-				}
-				options.Without |= optionalParts[name]
-			}
-			config, err := loadRack(rackFile)
+			options, err := f.resolve()
 			if err != nil {
 				return err
 			}
-			options.Rack = &config
+			if options.RealGuests != nil {
+				if err := cluster.Isolate(); err != nil {
+					return fmt.Errorf("--guests real: %w", err)
+				}
+			}
 			if err := up(cmd.Context(), cmd.OutOrStdout(), options); cmd.Context().Err() == nil {
 				return err
 			}
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&options.Dir, "dir", "", "directory for env, the kubeconfig and logs (default: a temporary one)")
-	cmd.Flags().StringVar(&rackFile, "rack", "", "rack file")
-	cmd.Flags().StringSliceVar(&without, "without", nil, "what to leave out, to run it yourself: karpenter, ccm")
+	flags := cmd.Flags()
+	flags.StringVar(&f.options.Dir, "dir", "", "directory for env, the kubeconfig and logs (default: a temporary one)")
+	flags.StringVar(&f.rackFile, "rack", "", "rack file")
+	flags.StringSliceVar(&f.without, "without", nil, "what to leave out, to run or install it yourself: karpenter, ccm, crds")
+	flags.StringArrayVar(&f.options.Provider.Args, "provider-arg", nil, "an argument for the provider; may be repeated")
+	flags.StringArrayVar(&f.options.CCM.Args, "ccm-arg", nil, "an argument for the CCM, such as --firewall-mode=Frontend; may be repeated")
+	flags.StringVar(&f.guests, "guests", "simulated", "simulated, or real for nodes that run containers and carry packets (Linux, root)")
+	flags.StringVar(&f.real.Image, "node-image", "", "what real guests boot (default: .cache/node-image, which make node-image fills)")
+	flags.StringVar(&f.real.ProxyMode, "proxy-mode", "", "the mode of real guests' kube-proxy: iptables (the default) or nftables")
 	return cmd
+}
+
+func (f upFlags) resolve() (cluster.Options, error) {
+	options := f.options
+	for _, name := range f.without {
+		if optionalParts[name] == 0 {
+			return options, fmt.Errorf("--without takes karpenter, ccm and crds, not %q", name)
+		}
+		options.Without |= optionalParts[name]
+	}
+	switch {
+	case f.guests != "simulated" && f.guests != "real":
+		return options, fmt.Errorf("--guests takes simulated or real, not %q", f.guests)
+	case f.guests != "real" && f.real != cluster.RealGuests{}:
+		return options, errors.New("--node-image and --proxy-mode need --guests real")
+	case !slices.Contains([]string{"", "iptables", "nftables"}, f.real.ProxyMode):
+		return options, fmt.Errorf("--proxy-mode takes iptables or nftables, not %q", f.real.ProxyMode)
+	case len(options.Provider.Args) > 0 && options.Without&(cluster.Provider|cluster.CRDs) != 0:
+		return options, errors.New("--provider-arg has no effect, since --without leaves the provider out")
+	case len(options.CCM.Args) > 0 && options.Without&cluster.CCM != 0:
+		return options, errors.New("--ccm-arg has no effect, since --without leaves the CCM out")
+	case f.guests == "real":
+		options.RealGuests = &f.real
+	}
+	config, err := loadRack(f.rackFile)
+	options.Rack = &config
+	return options, err
 }
 
 func up(ctx context.Context, out io.Writer, options cluster.Options) error {
@@ -67,13 +106,18 @@ func up(ctx context.Context, out io.Writer, options cluster.Options) error {
 	if err != nil {
 		return err
 	}
-	envFile := filepath.Join(c.Dir, cluster.EnvFile)
+	envFile, enter := filepath.Join(c.Dir, cluster.EnvFile), ""
+	if c.Real != nil {
+		enter = "  sudo nsenter --net=" + c.Real.Net() + " bash\n"
+		// Anywhere else, the addresses that follow would lead to the machine's own network.
+		lines = fmt.Sprintf(insideOnly, c.Real.Net()) + lines
+	}
 	if err := renameio.WriteFile(envFile, []byte(lines), 0o600); err != nil {
 		return err
 	}
 	defer os.Remove(envFile)
-	fmt.Fprintf(out, "Ready after %.0f s. In another shell:\n\n  . %s\n\nLogs are in %s. Ctrl-C stops everything.\n",
-		time.Since(began).Seconds(), envFile, c.Dir)
+	fmt.Fprintf(out, "Ready after %.0f s. In another shell:\n\n%s  . %s\n\nLogs are in %s. Ctrl-C stops everything.\n",
+		time.Since(began).Seconds(), enter, envFile, c.Dir)
 	return supervise(ctx, out, c)
 }
 

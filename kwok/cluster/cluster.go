@@ -39,6 +39,8 @@ type Cluster struct {
 	RackURL string
 	// TokenFile is where the provider and the CCM read the rack's token.
 	TokenFile string
+	// Real is nil unless the guests are real.
+	Real Real
 
 	APIServer, ControllerManager, Scheduler *Process
 	Provider, CCM                           *Process

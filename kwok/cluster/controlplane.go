@@ -71,7 +71,10 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--enable-admission-plugins=NodeRestriction",
 		"--allow-privileged",
 		"--service-cluster-ip-range="+serviceRanges,
-		"--egress-selector-config-file="+c.statePath("egress.yaml"),
+		"--egress-selector-config-file="+c.egressFile(),
+		"--kubelet-client-certificate="+c.statePath("kubelet-client.crt"),
+		"--kubelet-client-key="+c.statePath("kubelet-client.key"),
+		"--kubelet-preferred-address-types=InternalIP",
 		"--enable-priority-and-fairness=false",
 		"--max-requests-inflight=0",
 		"--max-mutating-requests-inflight=0",
@@ -82,6 +85,14 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 	return c.APIServer.await(ctx, func(ctx context.Context) error {
 		return c.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	})
+}
+
+// egressFile is none for real guests, whose addresses are real and lead nowhere else.
+func (c *Cluster) egressFile() string {
+	if c.Real != nil {
+		return ""
+	}
+	return c.statePath("egress.yaml")
 }
 
 // endpointReconciler is off on loopback, which is no valid endpoint for the kubernetes Service.

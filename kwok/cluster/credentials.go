@@ -36,26 +36,36 @@ func (c *Cluster) writePKI() ([]byte, error) {
 	if _, _, err := c.writeCA("front-proxy-ca", notBefore); err != nil {
 		return nil, err
 	}
-	servingKey, err := c.writeKey("apiserver.key")
-	if err != nil {
-		return nil, err
-	}
 	if _, err := c.writeKey("sa.key"); err != nil {
 		return nil, err
 	}
-	serving, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "kube-apiserver"},
-		DNSNames:    []string{"localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc"},
-		IPAddresses: []net.IP{c.options.Address.AsSlice(), netip.MustParsePrefix(serviceRangeV4).Addr().Next().AsSlice()},
-		NotBefore:   notBefore,
-		NotAfter:    notBefore.Add(credentialLifetime),
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}, ca, servingKey.Public(), caKey)
-	if err != nil {
-		return nil, err
+	for name, certificate := range map[string]*x509.Certificate{
+		"apiserver": {
+			Subject:     pkix.Name{CommonName: "kube-apiserver"},
+			DNSNames:    []string{"localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc"},
+			IPAddresses: []net.IP{c.options.Address.AsSlice(), netip.MustParsePrefix(serviceRangeV4).Addr().Next().AsSlice()},
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		},
+		"kubelet-client": {
+			Subject:     pkix.Name{CommonName: "kube-apiserver-kubelet-client", Organization: []string{"system:masters"}},
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		},
+	} {
+		key, err := c.writeKey(name + ".key")
+		if err != nil {
+			return nil, err
+		}
+		certificate.NotBefore, certificate.NotAfter = notBefore, notBefore.Add(credentialLifetime)
+		certificate.KeyUsage = x509.KeyUsageDigitalSignature
+		signed, err := x509.CreateCertificate(rand.Reader, certificate, ca, key.Public(), caKey)
+		if err != nil {
+			return nil, err
+		}
+		if err := c.writeState(name+".crt", certificatePEM(signed)); err != nil {
+			return nil, err
+		}
 	}
-	return certificatePEM(ca.Raw), c.writeState("apiserver.crt", certificatePEM(serving))
+	return certificatePEM(ca.Raw), nil
 }
 
 func (c *Cluster) writeCA(name string, notBefore time.Time) (*x509.Certificate, crypto.Signer, error) {

@@ -16,6 +16,7 @@ import (
 	karpenterapis "sigs.k8s.io/karpenter/pkg/apis"
 	_ "sigs.k8s.io/karpenter/pkg/apis/v1" // Adds its types to client-go's scheme.
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/vpc"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis"
 	_ "github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1" // Likewise.
 )
@@ -77,13 +78,18 @@ func (c *Cluster) imitateKubeadm(ctx context.Context) error {
 	var manifests bytes.Buffer
 	err = template.Must(template.New("kubeadm").Parse(kubeadmManifests)).Execute(&manifests, struct {
 		Endpoint, CA, Version, ServiceRanges string
+		ProxyMode, PodRange                  string
 		LeaseSeconds                         int
+		RealGuests                           bool
 		Bindings                             []groupBinding
 	}{
 		Endpoint:      strings.TrimPrefix(c.Config.Host, "https://"),
 		CA:            base64.StdEncoding.EncodeToString(c.Config.CAData),
 		Version:       version.GitVersion,
 		ServiceRanges: serviceRanges,
+		ProxyMode:     c.options.proxyMode(),
+		PodRange:      vpc.Pods.String(),
+		RealGuests:    c.Real != nil,
 		LeaseSeconds:  int(c.options.Rack.NodeLease.Seconds()),
 		Bindings: []groupBinding{
 			{"kubeadm:get-nodes", "kubeadm:get-nodes", joiners},

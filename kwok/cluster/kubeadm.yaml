@@ -38,7 +38,18 @@ data:
       webhook: {enabled: true}
       x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}
     authorization: {mode: Webhook}
+    {{- if .RealGuests}}
+    cgroupDriver: cgroupfs
+    # The kubelet would pin pods to the CPUs of the shape, which the machine may not have.
+    cgroupsPerQOS: false
+    enforceNodeAllocatable: [none]
+    # The cgroup version, the swap and the OOM killer are those of the machine that runs the simulator.
+    failCgroupV1: false
+    failSwapOn: false
+    oomScoreAdj: 0
+    {{- else}}
     cgroupDriver: systemd
+    {{- end}}
     clusterDNS: [10.96.0.10]
     clusterDomain: cluster.local
     healthzBindAddress: 127.0.0.1
@@ -54,7 +65,52 @@ data:
   config.conf: |
     apiVersion: kubeproxy.config.k8s.io/v1alpha1
     kind: KubeProxyConfiguration
-    mode: iptables
+    mode: {{.ProxyMode}}
+{{- if .RealGuests}}
+    clusterCIDR: {{.PodRange}}
+    clientConnection: {kubeconfig: /var/lib/kube-proxy/kubeconfig.conf}
+    # The size of the conntrack table belongs to the whole machine, and zero leaves it alone.
+    conntrack: {maxPerCore: 0}
+    oomScoreAdj: 0
+  kubeconfig.conf: |
+    apiVersion: v1
+    kind: Config
+    clusters: [{name: default, cluster: {server: "https://{{.Endpoint}}", certificate-authority-data: {{.CA}}}}]
+    users: [{name: default, user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token}}]
+    contexts: [{name: default, context: {cluster: default, user: default}}]
+    current-context: default
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: kube-proxy, namespace: kube-system, labels: {k8s-app: kube-proxy}}
+spec:
+  selector: {matchLabels: {k8s-app: kube-proxy}}
+  template:
+    metadata: {labels: {k8s-app: kube-proxy}}
+    spec:
+      serviceAccountName: kube-proxy
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      tolerations: [{operator: Exists}]
+      containers:
+        - name: kube-proxy
+          image: kube-proxy
+          command: [kube-proxy, --config=/var/lib/kube-proxy/config.conf, --hostname-override=$(NODE_NAME)]
+          env: [{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          securityContext: {privileged: true}
+          volumeMounts: [{name: settings, mountPath: /var/lib/kube-proxy}]
+      volumes: [{name: settings, configMap: {name: kube-proxy}}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: kube-proxy, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "kubeadm:node-proxier"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-proxier"}
+subjects: [{kind: ServiceAccount, name: kube-proxy, namespace: kube-system}]
+{{- end}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

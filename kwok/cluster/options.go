@@ -3,6 +3,7 @@ package cluster
 import (
 	"net/netip"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/vpc"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
@@ -34,6 +35,8 @@ type Options struct {
 	AgentToken string
 	// AnyJoin lets in guests whose user data names another cluster's endpoint, CA or token.
 	AnyJoin bool
+	// RealGuests, if set, takes the place of simulated ones. Address, AgentToken and AnyJoin do not apply to them.
+	RealGuests *RealGuests
 
 	Provider, CCM                           Extra
 	APIServer, ControllerManager, Scheduler Extra
@@ -50,7 +53,9 @@ func (o Options) withDefaults() Options {
 	if o.Rack == nil {
 		o.Rack = new(rack.DefaultConfig())
 	}
-	if !o.Address.IsValid() {
+	if o.RealGuests != nil {
+		o.Address = vpc.ControlPlane
+	} else if !o.Address.IsValid() {
 		o.Address = loopback
 	}
 	if !o.has(Rack) {

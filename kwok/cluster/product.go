@@ -50,6 +50,7 @@ func (c *Cluster) StartProvider(ctx context.Context, extra Extra) error {
 	c.Provider, err = c.Run(extra.appliedTo(Command{Name: providerName, Args: []string{nodeClassRefresh}, Env: append(c.rackEnv(),
 		"KUBECONFIG="+kubeconfig,
 		"POD_NAMESPACE="+metav1.NamespaceSystem,
+		"BIND_ADDRESS="+loopback.String(),
 		"DISABLE_LEADER_ELECTION=true",
 		"LEADER_ELECTION_NAMESPACE="+metav1.NamespaceSystem,
 		fmt.Sprint("METRICS_PORT=", metricsPort),

@@ -25,6 +25,7 @@ root=$work/root
 mmdebstrap --variant=apt --include="${packages[*]}" bookworm "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} </dev/null
 
 cp -r "$here/image/." "$root"
+install -D -m 644 -t "$root/etc/systemd/system" "$here/../../hack/node-image/node/etc/systemd/system/kubelet.service"
 install "$programs/kubeadm" "$programs/kubelet" "$root/usr/bin"
 mkdir -p "$root/etc/kubernetes/manifests"
 chroot "$root" systemctl enable kubelet

@@ -5,6 +5,8 @@
 package guest
 
 import (
+	"errors"
+	"log"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -19,7 +21,6 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/test/internal/netns"
 )
 
 const (
@@ -32,7 +33,15 @@ const (
 
 func TestMain(m *testing.M) {
 	ctrllog.SetLogger(logr.Discard())
-	netns.Main(m, "ip", "mcopy", "mkfs.vfat", "qemu-img", "qemu-system-x86_64")
+	var errs []error
+	for _, tool := range []string{"ip", "mcopy", "mkfs.vfat", "qemu-img", "qemu-system-x86_64"} {
+		_, err := exec.LookPath(tool)
+		errs = append(errs, err)
+	}
+	if err := errors.Join(append(errs, cluster.Isolate())...); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
 }
 
 // lab is a simulator whose instances have no guests until a test boots one.

@@ -12,8 +12,8 @@ import (
 
 const (
 	unitDirectory = "/etc/systemd/system/"
-	// serialLength is how much of a disk's name the guest sees as its serial.
-	serialLength = 20
+	// SerialLength is how much of a disk's name the guest sees as its serial.
+	SerialLength = 20
 )
 
 // machine is a guest's operating system during its first boot. Its files exist only in memory.
@@ -77,7 +77,7 @@ func (m *machine) startedUnits() (units []string) {
 
 func diskWithSerial(instance rack.Instance, serial string) (rack.Disk, bool) {
 	for _, disk := range instance.Disks {
-		if disk.Name[:min(len(disk.Name), serialLength)] == serial {
+		if disk.Name[:min(len(disk.Name), SerialLength)] == serial {
 			return disk, true
 		}
 	}

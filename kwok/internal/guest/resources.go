@@ -19,8 +19,9 @@ const (
 	lostMiB, lostMiBPerGiB, lostMiBPerCPU = 116.8, 17.47, 0.38
 	// A guest this small sets no bounce buffer aside for devices.
 	smallGuest, bounceBufferMiB = 2 * rack.GiB, 64
-	// A cloud image has boot partitions, and ext4 keeps a share of any disk for itself.
-	bootPartitions  = rack.GiB
+	// BootPartitions is what a cloud image keeps of its disk.
+	BootPartitions = rack.GiB
+	// filesystemShare is what ext4 leaves of any disk.
 	filesystemShare = 0.967
 
 	defaultMaxPods = 110
@@ -33,15 +34,19 @@ var (
 	}
 )
 
-func (c *kubeletConfig) capacity(instance rack.Instance) corev1.ResourceList {
+// Memory is what a guest's kernel reports of its instance's memory.
+func Memory(instance rack.Instance) rack.Bytes {
 	lost := lostMiB + lostMiBPerGiB*float64(instance.Memory)/float64(rack.GiB) + lostMiBPerCPU*float64(instance.CPUs)
 	if instance.Memory <= smallGuest {
 		lost -= bounceBufferMiB
 	}
-	memory := instance.Memory - rack.Bytes(lost*float64(rack.MiB)) - instance.Image.MemoryLoss
+	return instance.Memory - rack.Bytes(lost*float64(rack.MiB)) - instance.Image.MemoryLoss
+}
+
+func (c *kubeletConfig) capacity(instance rack.Instance) corev1.ResourceList {
 	storage := c.disk.Size
 	if storage == 0 && len(instance.Disks) > 0 {
-		storage = instance.Disks[0].Size - bootPartitions
+		storage = instance.Disks[0].Size - BootPartitions
 	}
 	pods := int64(cmp.Or(c.MaxPods, defaultMaxPods))
 	if c.PodsPerCore > 0 {
@@ -49,7 +54,7 @@ func (c *kubeletConfig) capacity(instance rack.Instance) corev1.ResourceList {
 	}
 	return corev1.ResourceList{
 		corev1.ResourceCPU:              *resource.NewQuantity(int64(instance.CPUs), resource.DecimalSI),
-		corev1.ResourceMemory:           wholePages(memory),
+		corev1.ResourceMemory:           wholePages(Memory(instance)),
 		corev1.ResourceEphemeralStorage: wholePages(rack.Bytes(float64(storage) * filesystemShare)),
 		corev1.ResourcePods:             *resource.NewQuantity(pods, resource.DecimalSI),
 	}

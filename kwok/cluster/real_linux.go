@@ -1,0 +1,95 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/namespace"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/realguest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/vpc"
+)
+
+// syncInterval is how soon the network shows a change that did not come through the API.
+const syncInterval = 200 * time.Millisecond
+
+// Isolate runs the program again, in network, mount and PID namespaces that vanish with it, as [RealGuests] need.
+// It returns only in that child, or with an error. Call it first in main or TestMain.
+func Isolate() error { return namespace.Isolate() }
+
+// site is the simulator's namespace, and the guests that can be reached from it.
+type site struct {
+	*vpc.Network
+	*realguest.Guests
+	image string
+}
+
+func (*site) Net() string { return namespace.Current().Net }
+
+// startNetwork returns where the rack's API is to listen, and a handler for it that keeps the network up to date.
+func (c *Cluster) startNetwork() (_ netip.Addr, _ http.Handler, err error) {
+	if namespace.Current() == nil {
+		return netip.Addr{}, nil, errors.New("real guests need namespaces of their own: call cluster.Isolate first")
+	}
+	s := &site{}
+	if s.image, err = c.findNodeImage(); err != nil {
+		return netip.Addr{}, nil, err
+	}
+	log, err := c.createLog("network")
+	if err != nil {
+		return netip.Addr{}, nil, err
+	}
+	if s.Network, err = vpc.New(c.Rack); err != nil {
+		return netip.Addr{}, nil, err
+	}
+	c.Real = s
+	c.onStop(s.Close)
+	return vpc.Services, c.following(s.Network, log), nil
+}
+
+func (c *Cluster) following(network *vpc.Network, log io.Writer) http.Handler {
+	follow := func() {
+		if err := network.Sync(); err != nil {
+			fmt.Fprintln(log, err)
+		}
+	}
+	var running sync.WaitGroup
+	stop := make(chan struct{})
+	running.Go(func() { wait.Until(follow, syncInterval, stop) })
+	c.onStop(func() { close(stop); running.Wait() })
+	// net/http holds a short reply back until the handler returns, so the caller learns of a change after it is made.
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		c.Rack.ServeHTTP(w, request)
+		if request.Method != http.MethodGet {
+			follow()
+		}
+	})
+}
+
+func (c *Cluster) startRealGuests(ctx context.Context) (err error) {
+	s := c.Real.(*site)
+	// Every address of this namespace is the site's, and a client takes only localhost for a registry without TLS.
+	if _, err := c.serve(fmt.Sprint(":", realguest.RegistryPort), realguest.NewRegistry()); err != nil {
+		return err
+	}
+	if err := realguest.PushImages(s.image); err != nil {
+		return err
+	}
+	s.Guests, err = realguest.Start(ctx, realguest.Options{
+		Rack: c.Rack, Network: s.Network, Image: s.image, Cluster: c.Config,
+		StateDir: c.statePath("guests"), LogDir: filepath.Join(c.Dir, "consoles"), CgroupPrefix: namespace.Current().CgroupPrefix,
+	})
+	if err != nil {
+		return err
+	}
+	c.onStop(s.Stop)
+	return nil
+}
