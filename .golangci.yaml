@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 30m
-  build-tags: [e2e, conformance, datapath, guest, bench]
+  build-tags: [e2e, conformance, real, guest, bench, image]
 linters:
   default: standard
   enable:

@@ -17,12 +17,13 @@ PLUGIN_PLATFORMS ?= darwin/amd64 darwin/arm64 linux/amd64 linux/arm64
 
 CONTROLLERS := karpenter-provider-oxide oxide-cloud-controller-manager
 COMMANDS := $(CONTROLLERS) kubectl-oxide
-TAGS := e2e,conformance,datapath,guest,bench,image
+TAGS := e2e,conformance,real,guest,bench,image
 
 .DEFAULT_GOAL := help
 # Each go command already uses every core.
 .NOTPARALLEL:
-.PHONY: help build demo test test-unit test-e2e test-rack test-datapath test-guest conformance bench \
+.PHONY: help build demo demo-real node-image real-inputs \
+	test test-unit test-e2e test-rack test-real test-real-short test-datapath test-guest conformance bench \
 	lint vet generate verify presubmit image push dist clean FORCE
 
 help: ## List the targets
@@ -43,6 +44,23 @@ bin/kubectl: $(if $(KUBE_BIN_DIR),FORCE)
 demo: build ## Run the main job on a simulated rack, narrated
 	bin/oxide-sim demo
 
+demo-real: real-inputs ## Follow the install guide on real kubelets, and call the floating IP (needs root)
+	go run ./test/demo
+
+node-image: .cache/node-image/root ## Build what real guests boot from (needs root)
+
+.cache/node-image/root: $(shell find hack/node-image -type f) | bin/kubelet
+	hack/node-image/build.sh $(@D)
+	touch $@
+
+bin/kubelet:
+	hack/kube-programs.sh bin
+
+# Real guests run where there is no internet, so whatever the guide downloads is fetched first.
+real-inputs: node-image build
+	hack/tools.sh helm
+	@$(MAKE) --no-print-directory .cache/release $(IMAGE_PROGRAMS) VERSION=0.1.0
+
 test: test-unit test-e2e ## Run the unit and end-to-end tests
 
 test-unit: build
@@ -54,8 +72,19 @@ test-e2e: build
 test-rack: ## Run the rack's behaviour tests against OXIDE_HOST, in a scratch project
 	go test -count 1 -v -timeout 60m ./kwok/rack -run Behaviour -real-rack
 
-test-datapath: build ## Send real packets through kube-proxy in network namespaces (needs root)
-	go test -tags datapath -count 1 -v -timeout 15m ./test/datapath
+TEST_REAL = go test -tags real -count 1 -v -timeout 90m ./test/real -run
+
+test-real: real-inputs .cache/released/layer.tar ## Run the product as pods on real kubelets, under load; RUN selects tests (needs root)
+	$(TEST_REAL) '$(RUN)'
+
+test-real-short: real-inputs ## The part of test-real that CI runs: the install guide, and the data path
+	$(TEST_REAL) 'InstallGuide|DataPath'
+
+test-datapath: real-inputs ## The part of test-real that sends packets through both modes of kube-proxy
+	$(TEST_REAL) DataPath
+
+.cache/released/layer.tar: hack/build-released.sh
+	hack/build-released.sh $(@D)
 
 test-guest: build .cache/guest/root.img ## Join a real VM under QEMU (needs root)
 	go test -tags guest -count 1 -v -timeout 90m ./test/guest

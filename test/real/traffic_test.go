@@ -1,0 +1,160 @@
+//go:build real && linux
+
+package real
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// requestTimeout is long because loss is told by retransmission, which a busy machine does not cause.
+	requestTimeout  = 3 * time.Second
+	requestInterval = 50 * time.Millisecond
+)
+
+// host is one of the two addresses outside the VPC that the simulator's namespace has.
+type host struct{ netip.Addr }
+
+var (
+	customer = host{netip.MustParseAddr("203.0.113.10")}
+	stranger = host{netip.MustParseAddr("198.51.100.10")}
+)
+
+// attempt is one request: when it began, which pod answered, and whom the pod took it to be from.
+type attempt struct {
+	start       time.Time
+	pod, source string
+	err         error
+}
+
+func (a *attempt) read(reply string) {
+	_, a.err = fmt.Sscanf(reply, "Hello from %s to %s", &a.pod, &a.source)
+}
+
+// get makes an HTTP request on a connection of its own.
+func (h host) get(address netip.Addr) (a attempt) {
+	dialer := net.Dialer{Timeout: requestTimeout, LocalAddr: &net.TCPAddr{IP: h.AsSlice()}, Control: func(_, _ string, _ syscall.RawConn) error {
+		a.start = time.Now()
+		return nil
+	}}
+	conn, err := dialer.Dial("tcp4", netip.AddrPortFrom(address, httpPort).String())
+	if a.err = err; err != nil {
+		return a
+	}
+	defer conn.Close()
+	if a.err = errors.Join(checkFirstTry(conn.(*net.TCPConn)), conn.SetDeadline(time.Now().Add(requestTimeout))); a.err != nil {
+		return a
+	}
+	_, writeErr := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")
+	reply, readErr := io.ReadAll(conn)
+	if a.err = errors.Join(writeErr, readErr); a.err == nil {
+		_, body, _ := strings.Cut(string(reply), "\r\n\r\n")
+		a.read(body)
+	}
+	return a
+}
+
+// checkFirstTry keeps TCP's own retries from hiding a gap in service.
+func checkFirstTry(conn *net.TCPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var info *unix.TCPInfo
+	if err := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) }); err != nil {
+		return err
+	}
+	if err == nil && info.Total_retrans > 0 {
+		return errors.New("the first SYN was lost")
+	}
+	return err
+}
+
+// flow sends datagrams from one port, as a long-lived UDP client does.
+type flow struct{ *net.UDPConn }
+
+func (h host) openFlow(t *testing.T, address netip.Addr) flow {
+	conn, err := net.DialUDP("udp4", &net.UDPAddr{IP: h.AsSlice()}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, udpPort)))
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	return flow{conn}
+}
+
+func (f flow) ask() (a attempt) {
+	a.start = time.Now()
+	reply := make([]byte, 512)
+	_, writeErr := f.Write([]byte("?"))
+	deadlineErr := f.SetReadDeadline(time.Now().Add(time.Second))
+	n, readErr := f.Read(reply)
+	if a.err = errors.Join(writeErr, deadlineErr, readErr); a.err == nil {
+		a.read(string(reply[:n]))
+	}
+	return a
+}
+
+// attempts are in the order in which they began.
+type attempts []attempt
+
+// stream makes a request at every interval, whatever became of the last, until stop is called.
+func (h host) stream(t *testing.T, address netip.Addr) (stop func() attempts) {
+	var (
+		mu      sync.Mutex
+		made    attempts
+		running sync.WaitGroup
+	)
+	ctx, cancel := context.WithCancel(t.Context())
+	running.Go(func() {
+		for ticks := time.Tick(requestInterval); ctx.Err() == nil; <-ticks {
+			running.Go(func() {
+				a := h.get(address)
+				mu.Lock()
+				defer mu.Unlock()
+				made = append(made, a)
+			})
+		}
+	})
+	t.Cleanup(running.Wait)
+	return func() attempts {
+		cancel()
+		running.Wait()
+		slices.SortFunc(made, func(a, b attempt) int { return a.start.Compare(b.start) })
+		return made
+	}
+}
+
+func (all attempts) failed() attempts {
+	return slices.DeleteFunc(slices.Clone(all), func(a attempt) bool { return a.err == nil })
+}
+
+// longestSilence is the longest run of requests that all failed.
+func (all attempts) longestSilence() (longest time.Duration) {
+	var since time.Time
+	for _, a := range all {
+		if a.err == nil {
+			since = time.Time{}
+			continue
+		}
+		if since.IsZero() {
+			since = a.start
+		}
+		longest = max(longest, a.start.Sub(since)+requestInterval)
+	}
+	return longest
+}
+
+func (all attempts) String() string {
+	return fmt.Sprintf("%d of %d requests failed; the longest silence was %v", len(all.failed()), len(all), all.longestSilence().Round(requestInterval))
+}
