@@ -13,11 +13,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/registration"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -26,7 +26,7 @@ type settings struct {
 	version      bool
 	bindAddress  string
 	rack         oxide.Config
-	provider     cloudprovider.Settings
+	launch       instance.Settings
 	catalogue    instancetype.Settings
 	nodeClass    nodeclass.Settings
 	registration registration.Settings
@@ -40,7 +40,7 @@ func (s *settings) addFlags(fs *flag.FlagSet) {
 		"The IP address on which metrics and health probes are served. The default is BIND_ADDRESS, or else every interface.")
 	config.RegisterFlags(fs)
 	s.rack.AddFlags(fs)
-	s.provider.AddFlags(fs)
+	s.launch.AddFlags(fs)
 	s.catalogue.AddFlags(fs)
 	s.nodeClass.AddFlags(fs)
 	s.registration.AddFlags(fs)
@@ -70,7 +70,7 @@ func parse(args []string) (*settings, error) {
 	if s.version {
 		return s, nil
 	}
-	return s, errors.Join(rackErr, core.Parse(fs), s.provider.Validate(), s.validateBindAddress())
+	return s, errors.Join(rackErr, core.Parse(fs), s.launch.Validate(), s.validateBindAddress())
 }
 
 func (s *settings) validateBindAddress() error {

@@ -50,7 +50,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry,
 	})
 	provider := cloudprovider.New(cloudprovider.Config{
-		Settings: s.provider, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: registrations.BeforeDelete,
+		Settings: s.launch, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: registrations.BeforeDelete,
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 	})
 	core, err := coreControllers(ctx, op, provider)

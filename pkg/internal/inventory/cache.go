@@ -32,11 +32,12 @@ type object interface{ Metadata() oxide.Meta }
 // A write that failed may still have happened. Its object is then dirty: Get reads it by ID until a later read or
 // list has shown its state.
 type Cache[T object] struct {
-	clock clock.PassiveClock
-	list  func(context.Context) ([]T, error)
-	view  func(context.Context, string) (T, error)
-	// inProject filters reads by ID, which can reach into other projects.
-	inProject func(context.Context, T) (bool, error)
+	client *oxide.Client
+	clock  clock.PassiveClock
+	list   func(context.Context) ([]T, error)
+	view   func(context.Context, string) (T, error)
+	// projectOf filters reads by ID, which can reach into other projects.
+	projectOf func(T) string
 
 	// listing admits one list at a time. It is a channel so that waiting can be cancelled.
 	listing chan struct{}
@@ -62,9 +63,9 @@ type Cache[T object] struct {
 	retryAt time.Time
 }
 
-func newCache[T object](clk clock.PassiveClock, list func(context.Context) ([]T, error), view func(context.Context, string) (T, error), inProject func(context.Context, T) (bool, error)) *Cache[T] {
+func newCache[T object](client *oxide.Client, clk clock.PassiveClock, list func(context.Context) ([]T, error), view func(context.Context, string) (T, error), projectOf func(T) string) *Cache[T] {
 	return &Cache[T]{
-		clock: clk, list: list, view: view, inProject: inProject,
+		client: client, clock: clk, list: list, view: view, projectOf: projectOf,
 		listing: make(chan struct{}, 1),
 		rows:    map[string]T{}, changed: map[string]uint64{}, dirty: map[string]uint64{},
 	}
@@ -132,7 +133,7 @@ func (c *Cache[T]) Read(ctx context.Context, nameOrID string) (T, error) {
 	if err != nil {
 		return row, err
 	}
-	if local, err := c.inProject(ctx, row); err != nil || !local {
+	if identity, err := c.client.Identity(ctx); err != nil || c.projectOf(row) != identity.Project.ID {
 		return row, err
 	}
 	c.mu.Lock()

@@ -32,18 +32,11 @@ type Inventory struct {
 func New(client *oxide.Client, clk clock.PassiveClock) *Inventory {
 	return &Inventory{
 		Client:      client,
-		Instances:   newCache(clk, client.InstanceList, client.InstanceView, inProject(client, func(i oxide.Instance) string { return i.ProjectID })),
-		Disks:       newCache(clk, client.DiskList, client.DiskView, inProject(client, func(d oxide.Disk) string { return d.ProjectID })),
-		FloatingIPs: newCache(clk, client.FloatingIPList, client.FloatingIPView, inProject(client, func(f oxide.FloatingIP) string { return f.ProjectID })),
-		Groups:      newCache(clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, inProject(client, func(g oxide.AntiAffinityGroup) string { return g.ProjectID })),
+		Instances:   newCache(client, clk, client.InstanceList, client.InstanceView, func(i oxide.Instance) string { return i.ProjectID }),
+		Disks:       newCache(client, clk, client.DiskList, client.DiskView, func(d oxide.Disk) string { return d.ProjectID }),
+		FloatingIPs: newCache(client, clk, client.FloatingIPList, client.FloatingIPView, func(f oxide.FloatingIP) string { return f.ProjectID }),
+		Groups:      newCache(client, clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, func(g oxide.AntiAffinityGroup) string { return g.ProjectID }),
 		network:     newNetwork(),
-	}
-}
-
-func inProject[T object](client *oxide.Client, projectOf func(T) string) func(context.Context, T) (bool, error) {
-	return func(ctx context.Context, row T) (bool, error) {
-		identity, err := client.Identity(ctx)
-		return projectOf(row) == identity.Project.ID, err
 	}
 }
 

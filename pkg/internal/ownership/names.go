@@ -32,8 +32,8 @@ func (m Mark) diskName(role string) string {
 // DiskSerial is the serial number under which a guest sees a disk.
 func DiskSerial(diskName string) string { return diskName[:min(len(diskName), serialLength)] }
 
-// GroupName is the name of one of a NodePool's managed anti-affinity groups. The variant tells them apart.
-func (m Mark) GroupName(variant string) string { return fit(m.Name, "-"+m.digest()+"-"+variant) }
+// GroupName is the name of one of a NodePool's managed anti-affinity groups. The suffix tells them apart.
+func (m Mark) GroupName(suffix string) string { return fit(m.Name, "-"+m.digest()+"-"+suffix) }
 
 // UniqueName turns stem into a valid rack name that no other owner, in any cluster, arrives at.
 func (m Mark) UniqueName(stem string) string { return fit(stem, "-"+m.digest()) }

@@ -3,9 +3,9 @@ package bootstrap
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -18,8 +18,8 @@ const (
 
 // recentReads holds objects by type, namespace and name.
 type recentReads struct {
-	// mu is held during a read, so that launches wait for it instead of repeating it.
-	mu      sync.Mutex
+	// reading lets launches share a read instead of repeating it.
+	reading singleflight.Group
 	objects *cache.LRUExpireCache
 }
 
@@ -30,16 +30,17 @@ func read[T any, P interface {
 	*T
 	client.Object
 }](ctx context.Context, p *Provider, namespace, name string) (P, error) {
-	p.recent.mu.Lock()
-	defer p.recent.mu.Unlock()
-	object := P(new(T))
-	key := fmt.Sprintf("%T/%s/%s", object, namespace, name)
-	if known, found := p.recent.objects.Get(key); found {
-		return known.(P), nil
-	}
-	err := p.Reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object)
-	if err == nil {
-		p.recent.objects.Add(key, object, readLifetime)
-	}
-	return object, err
+	key := fmt.Sprintf("%T/%s/%s", P(nil), namespace, name)
+	shared, err, _ := p.recent.reading.Do(key, func() (any, error) {
+		if known, found := p.recent.objects.Get(key); found {
+			return known, nil
+		}
+		object := P(new(T))
+		err := p.Reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object)
+		if err == nil {
+			p.recent.objects.Add(key, object, readLifetime)
+		}
+		return object, err
+	})
+	return shared.(P), err
 }

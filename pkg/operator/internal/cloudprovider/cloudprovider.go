@@ -13,7 +13,6 @@ package cloudprovider
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"time"
 
@@ -50,21 +49,6 @@ const (
 	rememberedReboots = 5000
 )
 
-// Settings are the provider's flags.
-type Settings struct {
-	instance.Settings
-	QuotaReserve capacity.Percent
-}
-
-// DefaultSettings are those of the flags.
-func DefaultSettings() Settings { return Settings{Settings: instance.DefaultSettings()} }
-
-// AddFlags registers the settings.
-func (s *Settings) AddFlags(fs *flag.FlagSet) {
-	s.Settings.AddFlags(fs)
-	fs.Var(&s.QuotaReserve, "quota-reserve", "The `percentage` of the silo's vCPU, memory and storage quota that launches leave free for others, such as 10%.")
-}
-
 // UserDataSource makes what an instance boots with.
 type UserDataSource interface {
 	UserData(ctx context.Context, nodeClass *v1alpha1.OxideNodeClass, claim *karpv1.NodeClaim, node bootstrap.Node) ([]byte, error)
@@ -72,7 +56,7 @@ type UserDataSource interface {
 
 // Config is what the provider needs.
 type Config struct {
-	Settings
+	instance.Settings
 	Kube       client.Client
 	Inventory  *inventory.Inventory
 	Catalogue  *instancetype.Catalogue
@@ -116,7 +100,7 @@ func New(cfg Config) *CloudProvider {
 			Kube: cfg.Kube, Rack: cfg.Inventory.Client, Catalogue: cfg.Catalogue, Quota: quota, Unavailable: unavailable, Clock: cfg.Clock,
 		}),
 		launcher: instance.NewLauncher(instance.Config{
-			Settings: cfg.Settings.Settings, Inventory: cfg.Inventory, Quota: quota, Unavailable: unavailable,
+			Settings: cfg.Settings, Inventory: cfg.Inventory, Quota: quota, Unavailable: unavailable,
 			Terminator: terminator, Clock: cfg.Clock, Registerer: cfg.Registerer,
 		}),
 	}

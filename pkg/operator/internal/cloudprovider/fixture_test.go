@@ -26,6 +26,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -65,7 +66,7 @@ func newFixture(t testing.TB, changes ...func(*rack.Config)) *fixture {
 	}
 	f.pool = newPool("default")
 	f.config = cloudprovider.Config{
-		Settings: cloudprovider.DefaultSettings(), Kube: kubetest.NewClient(f.class), UserData: plainUserData{},
+		Settings: instance.DefaultSettings(), Kube: kubetest.NewClient(f.class), UserData: plainUserData{},
 		Recorder: f.events, Clock: f.Clock, ClusterID: clusterID,
 	}
 	f.editClass(func(*v1alpha1.OxideNodeClass) {})

@@ -32,6 +32,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -40,7 +41,7 @@ type core struct {
 	*oxidetest.Env
 	t        *testing.T
 	ctx      context.Context
-	kube     client.Client
+	kube     client.WithWatch
 	provider *cloudprovider.CloudProvider
 	cluster  *state.Cluster
 	class    *v1alpha1.OxideNodeClass
@@ -52,6 +53,17 @@ type noUserData struct{}
 
 func (noUserData) UserData(context.Context, *v1alpha1.OxideNodeClass, *karpv1.NodeClaim, bootstrap.Node) ([]byte, error) {
 	return nil, nil
+}
+
+// newClient returns a fake client with the indexes that Karpenter's controllers use.
+func newClient(objects ...client.Object) client.WithWatch {
+	return fake.NewClientBuilder().
+		WithObjectTracker(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())).
+		WithStatusSubresource(&karpv1.NodeClaim{}).
+		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
+		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).
+		WithIndex(&storagev1.VolumeAttachment{}, "spec.nodeName", func(client.Object) []string { return nil }).
+		WithObjects(objects...).Build()
 }
 
 func newCore(t *testing.T, quotaCPUs int, reserved bool) *core {
@@ -80,15 +92,11 @@ func newCore(t *testing.T, quotaCPUs int, reserved bool) *core {
 	for _, condition := range c.pool.StatusConditions().List() {
 		c.pool.StatusConditions().SetTrue(condition.Type)
 	}
-	c.kube = fake.NewClientBuilder().
-		WithObjectTracker(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())).
-		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
-		WithIndex(&storagev1.VolumeAttachment{}, "spec.nodeName", func(client.Object) []string { return nil }).
-		WithObjects(c.class, c.pool).Build()
+	c.kube = newClient(c.class, c.pool)
 	catalogue, err := instancetype.Load(instancetype.Settings{})
 	must(t, err)
 	c.provider = cloudprovider.New(cloudprovider.Config{
-		Settings: cloudprovider.DefaultSettings(), Kube: c.kube, Inventory: c.Inventory, Catalogue: catalogue,
+		Settings: instance.DefaultSettings(), Kube: c.kube, Inventory: c.Inventory, Catalogue: catalogue,
 		UserData: noUserData{}, Recorder: &kubetest.Recorder{}, Clock: c.Clock, ClusterID: "ours",
 	})
 	repair, err := health.NewRepairPolicyMatcher(c.ctx, c.provider)

@@ -11,7 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/kubetest"
 )
 
 // lagging writes to the server, and reads a copy that moves only when a test says so.
@@ -50,6 +56,12 @@ func TestReadsGiveTheLaterOfTheCacheAndOurLastWrite(t *testing.T) {
 	})
 }
 
+type pointerTo[T any] interface {
+	*T
+	client.Object
+	DeepCopy() *T
+}
+
 func checkReads[T any, P pointerTo[T]](t *testing.T, list client.ObjectList, statusField string, statusOf func(P) string) {
 	named := func(uid types.UID, version string) P {
 		object := P(new(T))
@@ -83,7 +95,7 @@ func checkReads[T any, P pointerTo[T]](t *testing.T, list client.ObjectList, sta
 	}
 	wantNothingHeld := func(what string) {
 		t.Helper()
-		if c.claims.byName.Len()+c.nodes.byName.Len() != 0 {
+		if c.replies.Len() != 0 {
 			t.Errorf("%s is still held", what)
 		}
 	}
@@ -120,14 +132,49 @@ func checkReads[T any, P pointerTo[T]](t *testing.T, list client.ObjectList, sta
 	wantNothingHeld("a write to a deleted object")
 }
 
+// countedWrites counts the patches that reach the API server, of the object and of its status.
+func countedWrites(server client.WithWatch, count *int) client.Client {
+	return interceptor.NewClient(server, interceptor.Funcs{
+		Patch: func(ctx context.Context, next client.WithWatch, object client.Object, patch client.Patch, opts ...client.PatchOption) error {
+			*count++
+			return next.Patch(ctx, object, patch, opts...)
+		},
+		SubResourcePatch: func(ctx context.Context, next client.Client, name string, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+			*count++
+			return next.SubResource(name).Patch(ctx, object, patch, opts...)
+		},
+	})
+}
+
+// stepLifecycle runs one pass of Karpenter's controller of NodeClaims, which reads the claim as it does in the program.
+func (c *core) stepLifecycle(kube client.Client, claim *karpv1.NodeClaim) {
+	controller := lifecycle.NewController(c.Clock, kube, c.provider, &kubetest.Recorder{}, c.cluster, nodepoolhealth.NewState(), nil)
+	_, err := reconcile.AsReconciler(kube, controller).Reconcile(c.ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(claim)})
+	must(c.t, err)
+}
+
+func TestALaunchIsNotWrittenAgainWhileTheCacheLags(t *testing.T) {
+	writesOnce := func(patch func(client.Client) client.Client) bool {
+		c := newCore(t, 64, false)
+		claim, writes := c.claim(requirement(corev1.LabelInstanceTypeStable, "4-16")), 0
+		must(t, c.kube.Create(c.ctx, claim))
+		kube := patch(&lagging{Client: countedWrites(c.kube, &writes), cache: newClient(claim.DeepCopy())})
+		c.stepLifecycle(kube, claim)
+		first := writes
+		c.stepLifecycle(kube, claim)
+		return first > 0 && writes == first
+	}
+	wantPatchToMatter(t, writesOnce(func(kube client.Client) client.Client { return kube }), writesOnce(wrap))
+}
+
 func TestALateReplyDoesNotUndoANewerOne(t *testing.T) {
 	at := func(version string) *corev1.Node {
 		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}
 	}
-	r, cached := newReplies[corev1.Node](), at("8")
-	r.remember(at("10"))
-	r.remember(at("9"))
-	if r.freshen(cached); cached.ResourceVersion != "10" {
+	c, cached := readOwnWrites(nil), at("8")
+	must(t, c.remember(at("10"), nil))
+	must(t, c.remember(at("9"), nil))
+	if c.freshen(cached); cached.ResourceVersion != "10" {
 		t.Errorf("got version %s, want 10", cached.ResourceVersion)
 	}
 }

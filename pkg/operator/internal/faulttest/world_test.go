@@ -24,6 +24,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -111,7 +112,7 @@ func (w *world) start() {
 	oxidetest.Must(w.t, err)
 	inv, events := inventory.New(client, w.clock), &kubetest.Recorder{}
 	p := process{provider: cloudprovider.New(cloudprovider.Config{
-		Settings: cloudprovider.DefaultSettings(), Kube: w.cluster, Inventory: inv, Catalogue: w.catalogue,
+		Settings: instance.DefaultSettings(), Kube: w.cluster, Inventory: inv, Catalogue: w.catalogue,
 		UserData: fixedUserData{}, Recorder: events, Clock: w.clock, ClusterID: clusterID,
 	})}
 	p.collector = garbagecollection.NewController(garbagecollection.Config{

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"flag"
 	"time"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 )
 
 // longestTimeout leaves room for a last attempt and its clean-up before Karpenter drops a claim at 5 minutes.
@@ -13,7 +15,8 @@ const longestTimeout = 2 * time.Minute
 type Settings struct {
 	MaxConcurrent int
 	// Timeout is how long after its NodeClaim was made a launch is given up, and how long one attempt may take.
-	Timeout time.Duration
+	Timeout      time.Duration
+	QuotaReserve capacity.Percent
 }
 
 // DefaultSettings are those of the flags.
@@ -26,6 +29,7 @@ func (s *Settings) AddFlags(fs *flag.FlagSet) {
 		"Most instances being created and started at once.")
 	fs.DurationVar(&s.Timeout, "launch-timeout", defaults.Timeout,
 		"How long a launch may wait or fail before it is given up, at most 2m. Karpenter plans nothing else meanwhile.")
+	fs.Var(&s.QuotaReserve, "quota-reserve", "The `percentage` of the silo's vCPU, memory and storage quota that launches leave free for others, such as 10%.")
 }
 
 // Validate reports every mistake together.

@@ -13,7 +13,7 @@ package offering
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/cache"
@@ -39,6 +39,7 @@ const (
 
 // Config is what a Provider needs.
 type Config struct {
+	// Kube reads from the cache.
 	Kube        client.Reader
 	Rack        *oxide.Client
 	Catalogue   *instancetype.Catalogue
@@ -51,14 +52,25 @@ type Config struct {
 type Provider struct {
 	Config
 	// caches holds an *instanceTypeCache for each NodePool, by UID.
-	caches     *cache.Expiring
-	usage      atomic.Pointer[clusterUsage]
-	activities activities
+	caches *cache.Expiring
+
+	mu sync.Mutex
+	// usage and activity are by the name of the NodePool.
+	usage    map[string]nodePoolUsage
+	usageAt  time.Time
+	activity map[string]activity
+}
+
+// activity is when a NodePool last had a launch succeed or refused, and a node removed to be replaced.
+type activity struct {
+	launched, refused time.Time
+	// disrupted is when Karpenter chose the reserved node that was last rolled or repaired.
+	disrupted time.Time
 }
 
 // NewProvider returns a provider.
 func NewProvider(cfg Config) *Provider {
-	return &Provider{Config: cfg, caches: cache.NewExpiringWithClock(cfg.Clock), activities: activities{byNodePool: map[string]activity{}}}
+	return &Provider{Config: cfg, caches: cache.NewExpiringWithClock(cfg.Clock), activity: map[string]activity{}}
 }
 
 // InstanceTypes lists every shape, with those unavailable that the quota or a back-off rules out.
@@ -95,16 +107,28 @@ func (p *Provider) Choose(ctx context.Context, claim *karpv1.NodeClaim, nodeClas
 
 // RecordLaunch notes that a launch of the NodePool has succeeded.
 func (p *Provider) RecordLaunch(nodePool string) {
-	p.activities.record(nodePool, func(a *activity) { a.launched = p.Clock.Now() })
+	p.record(nodePool, func(a *activity) { a.launched = p.Clock.Now() })
 }
 
 // RecordRefusal notes that a launch of the NodePool has been given up.
 func (p *Provider) RecordRefusal(nodePool string) {
-	p.activities.record(nodePool, func(a *activity) { a.refused = p.Clock.Now() })
+	p.record(nodePool, func(a *activity) { a.refused = p.Clock.Now() })
 }
 
 // LastRefusal is when a launch of the NodePool was last given up, or zero.
-func (p *Provider) LastRefusal(nodePool string) time.Time { return p.activities.of(nodePool).refused }
+func (p *Provider) LastRefusal(nodePool string) time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.activity[nodePool].refused
+}
+
+func (p *Provider) record(nodePool string, change func(*activity)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last := p.activity[nodePool]
+	change(&last)
+	p.activity[nodePool] = last
+}
 
 func (p *Provider) topology(ctx context.Context, nodePool string) (topology, error) {
 	identity, err := p.Rack.Identity(ctx)
@@ -115,19 +139,25 @@ func (p *Provider) topology(ctx context.Context, nodePool string) (topology, err
 }
 
 func (p *Provider) limits(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) (*limits, error) {
-	usage, err := p.nodePoolUsage(ctx, nodePool.Name)
-	if err != nil {
-		return nil, err
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.Clock.Since(p.usageAt) >= usageAge {
+		var claims karpv1.NodeClaimList
+		if err := p.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, fmt.Errorf("listing NodeClaims: %w", err)
+		}
+		p.usage, p.usageAt = usageOf(claims.Items), p.Clock.Now()
 	}
+	usage, last := p.usage[nodePool.Name], p.activity[nodePool.Name]
 	// Back-offs know a NodePool's groups by its UID alone.
 	template := launchtemplate.New(nodeClass, ownership.Mark{UID: nodePool.UID})
 	now := &limits{
 		nodePool: nodePool.Name, template: template, headroom: p.Quota.Headroom(), backoffs: p.Unavailable.Backoffs(),
 		inUse: usage.shapes, freedStorage: usage.freedStorage(template.Need(launchtemplate.Size{}).Storage),
 	}
-	// A node frees its place on a sled and its addresses too, which may cure a refusal. Once a removal has
-	// failed to, more would only empty the NodePool.
-	if now.lasting = now.backoffs; !p.activities.of(nodePool.Name).lacksReplacement() {
+	// A node frees its place on a sled and its addresses too, which may cure a refusal. But while the last
+	// node that was removed has no replacement, removing more would only empty the NodePool.
+	if now.lasting = now.backoffs; !last.disrupted.After(last.launched) {
 		now.lasting = now.backoffs.Lasting()
 	}
 	requirements := requirementsOf(nodePool.Spec.Template.Spec.Requirements, nodePool.Spec.Template.Labels)
@@ -137,17 +167,4 @@ func (p *Provider) limits(ctx context.Context, nodePool *karpv1.NodePool, nodeCl
 		}
 	}
 	return now, nil
-}
-
-func (p *Provider) nodePoolUsage(ctx context.Context, nodePool string) (nodePoolUsage, error) {
-	usage := p.usage.Load()
-	if usage == nil || p.Clock.Since(usage.counted) >= usageAge {
-		var claims karpv1.NodeClaimList
-		if err := p.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-			return nodePoolUsage{}, fmt.Errorf("listing NodeClaims: %w", err)
-		}
-		usage = &clusterUsage{byNodePool: usageOf(claims.Items), counted: p.Clock.Now()}
-		p.usage.Store(usage)
-	}
-	return usage.byNodePool[nodePool], nil
 }

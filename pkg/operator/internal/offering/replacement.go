@@ -56,7 +56,7 @@ func (p *Provider) RecordRemoval(claim *karpv1.NodeClaim) {
 		reason := karpv1.DisruptionReason(condition.Reason)
 		if condition.Type == karpv1.ConditionTypeDisruptionReason && (reason == karpv1.DisruptionReasonDrifted || reason == karpv1.DisruptionReasonUnhealthy) {
 			nodePool, chosen := claim.Labels[karpv1.NodePoolLabelKey], condition.LastTransitionTime.Time
-			p.activities.record(nodePool, func(a *activity) {
+			p.record(nodePool, func(a *activity) {
 				if chosen.After(a.disrupted) {
 					a.disrupted = chosen
 				}

@@ -2,7 +2,6 @@ package offering
 
 import (
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -10,12 +9,6 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
-
-// clusterUsage is what the nodes of every NodePool had of the rack at one moment.
-type clusterUsage struct {
-	byNodePool map[string]nodePoolUsage
-	counted    time.Time
-}
 
 // nodePoolUsage is what one NodePool's nodes have of the rack.
 type nodePoolUsage struct {

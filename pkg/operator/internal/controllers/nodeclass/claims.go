@@ -6,7 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -70,17 +70,11 @@ func (c *Controller) stampHashes(ctx context.Context, nodeClass *v1alpha1.OxideN
 	for _, cached := range claims {
 		if annotations := drift.Migrate(nodeClass, cached); annotations != nil {
 			claim := cached.DeepCopy()
-			annotate(&claim.ObjectMeta, annotations)
+			claim.Annotations = labels.Merge(claim.Annotations, annotations)
 			if err := c.Kube.Patch(ctx, claim, client.MergeFrom(cached)); client.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("annotating NodeClaim %s: %w", claim.Name, err)
 			}
 		}
 	}
-	return c.patch(ctx, nodeClass, func() { annotate(&nodeClass.ObjectMeta, drift.Hashes(nodeClass)) })
-}
-
-func annotate(object *metav1.ObjectMeta, annotations map[string]string) {
-	for key, value := range annotations {
-		metav1.SetMetaDataAnnotation(object, key, value)
-	}
+	return c.patch(ctx, nodeClass, func() { nodeClass.Annotations = labels.Merge(nodeClass.Annotations, drift.Hashes(nodeClass)) })
 }

@@ -4,12 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -52,8 +51,9 @@ func (c *Controller) replaceNode(ctx context.Context, m machine) error {
 	if err := c.taint(ctx, node); err != nil {
 		return err
 	}
-	if err := c.endGracePeriod(ctx, m.claim); err != nil {
-		return err
+	// With its grace period over, Karpenter deletes the pods rather than evict them, so that no PDB can block it.
+	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Kube, m.claim.DeepCopy(), c.Clock.Now().UTC()); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("annotating NodeClaim %s: %w", m.claim.Name, err)
 	}
 	if !m.claim.DeletionTimestamp.IsZero() {
 		return nil
@@ -83,21 +83,6 @@ func (c *Controller) taint(ctx context.Context, node *corev1.Node) error {
 		return nil
 	}
 	return c.patchNode(ctx, node, func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, outOfService) })
-}
-
-// endGracePeriod makes Karpenter delete the pods rather than evict them, so that no PDB can block it.
-func (c *Controller) endGracePeriod(ctx context.Context, cached *karpv1.NodeClaim) error {
-	const key = karpv1.NodeClaimTerminationTimestampAnnotationKey
-	now := c.Clock.Now()
-	if end, err := time.Parse(time.RFC3339, cached.Annotations[key]); err == nil && !end.After(now) {
-		return nil
-	}
-	claim := cached.DeepCopy()
-	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, now.UTC().Format(time.RFC3339))
-	if err := c.Kube.Patch(ctx, claim, client.MergeFrom(cached)); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("annotating NodeClaim %s: %w", claim.Name, err)
-	}
-	return nil
 }
 
 func (c *Controller) deleteClaim(ctx context.Context, claim *karpv1.NodeClaim) error {

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
@@ -27,19 +28,13 @@ func (c *Controller) heldBy(ctx context.Context, claim *karpv1.NodeClaim, node *
 			return "its " + key + " annotation", nil
 		}
 	}
-	if node.Name == "" {
-		return "", nil
-	}
-	var pods corev1.PodList
-	if err := c.Kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node.Name}); err != nil {
-		return "", fmt.Errorf("listing the pods of Node %s: %w", node.Name, err)
-	}
-	for i := range pods.Items {
-		if pod := &pods.Items[i]; !podutils.IsDisruptable(pod, c.Clock, nil) {
+	pods, err := nodeutils.GetPods(ctx, c.Kube, node.Name)
+	for _, pod := range pods {
+		if !podutils.IsDisruptable(pod, c.Clock, nil) {
 			return fmt.Sprintf("the %s annotation of pod %s/%s", karpv1.DoNotDisruptAnnotationKey, pod.Namespace, pod.Name), nil
 		}
 	}
-	return "", nil
+	return "", err
 }
 
 // vetoRepair keeps a held node from Karpenter's own repair, which heeds nothing but do-not-repair on the Node.

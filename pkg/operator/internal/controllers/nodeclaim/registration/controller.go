@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
@@ -81,13 +82,10 @@ func revealed(e event.UpdateEvent) bool {
 }
 
 func (c *Controller) claimsOf(ctx context.Context, node client.Object) (requests []reconcile.Request) {
-	providerID := node.(*corev1.Node).Spec.ProviderID
-	var claims karpv1.NodeClaimList
-	if providerID == "" || c.Kube.List(ctx, &claims, nodeclaimutils.ForProviderID(providerID), client.UnsafeDisableDeepCopy) != nil {
-		return nil // The claim's registration brings it here anyway.
-	}
-	for i := range claims.Items {
-		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&claims.Items[i])})
+	// After an error, the claim's registration brings it here anyway.
+	claims, _ := nodeutils.GetNodeClaims(ctx, c.Kube, node.(*corev1.Node))
+	for _, claim := range claims {
+		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(claim)})
 	}
 	return requests
 }
