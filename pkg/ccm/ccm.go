@@ -1,4 +1,7 @@
 // Package ccm is the cloud controller manager: its flags, its wiring, and Kubernetes' cloud provider interfaces.
+//
+// It replaces Oxide's own on a running cluster, and can be replaced by it again. So it is built on the same library
+// (k8s.io/cloud-provider), and keeps that program's name, Lease, provider IDs and names of addresses.
 package ccm
 
 import (

@@ -4,19 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/scheme"
 	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
 	"k8s.io/component-base/metrics/legacyregistry"
+	controllermanager "k8s.io/controller-manager/app"
+	"k8s.io/controller-manager/controller"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/instances"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/observe"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -24,9 +31,9 @@ import (
 
 // cloud implements cloudprovider.Interface.
 type cloud struct {
-	instances  *instances
+	instances  *instances.Instances
 	reconciler *loadbalancer.Reconciler
-	labeller   *labeller
+	labeller   *instances.Labeller
 }
 
 // newCloud checks the settings against the rack and the cluster, and wires everything up. Nothing is written until we lead.
@@ -57,12 +64,12 @@ func newCloud(ctx context.Context, s *settings, completed *config.CompletedConfi
 	}
 	clk, core := clock.RealClock{}, completed.SharedInformers.Core().V1()
 	inv := inventory.New(client, clk)
-	c := &cloud{instances: &instances{inv}, labeller: newLabeller(kube, core.Nodes(), inv, clk)}
+	c := &cloud{instances: &instances.Instances{Inventory: inv}, labeller: instances.NewLabeller(kube, core.Nodes(), inv, clk)}
 	c.reconciler, err = loadbalancer.New(loadbalancer.Config{
 		Settings: s.loadBalancer, Kube: kube, Dynamic: dynamicClient, Services: core.Services(), Nodes: core.Nodes(),
 		Recorder:  completed.EventBroadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: programName}),
 		Inventory: inv, Clock: clk, Registerer: registerer,
-		ClusterID: clusterID, ClusterName: completed.ComponentConfig.KubeCloudShared.ClusterName,
+		Cluster: plan.Cluster{ID: clusterID, Name: completed.ComponentConfig.KubeCloudShared.ClusterName},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up load balancers: %w", err)
@@ -76,7 +83,7 @@ func newCloud(ctx context.Context, s *settings, completed *config.CompletedConfi
 // which is safe because those ignore the status, and keep the managed fields when given none.
 func trimCaches(factory informers.SharedInformerFactory) error {
 	return errors.Join(
-		factory.Core().V1().Nodes().Informer().SetTransform(observe.Transform(func(node *corev1.Node) *corev1.Node {
+		factory.Core().V1().Nodes().Informer().SetTransform(nodes.Transform(func(node *corev1.Node) *corev1.Node {
 			node.ManagedFields = nil
 			node.Status = corev1.NodeStatus{
 				Conditions: node.Status.Conditions,
@@ -85,7 +92,7 @@ func trimCaches(factory informers.SharedInformerFactory) error {
 			}
 			return node
 		})),
-		factory.Core().V1().Services().Informer().SetTransform(observe.Transform(func(service *corev1.Service) *corev1.Service {
+		factory.Core().V1().Services().Informer().SetTransform(nodes.Transform(func(service *corev1.Service) *corev1.Service {
 			service.ManagedFields = nil
 			return service
 		})),
@@ -94,9 +101,7 @@ func trimCaches(factory informers.SharedInformerFactory) error {
 
 func (c *cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return c.instances, true }
 
-func (c *cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) {
-	return loadBalancer{c.reconciler}, true
-}
+func (c *cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return c.reconciler, true }
 
 func (*cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
 
@@ -106,3 +111,30 @@ func (*cloud) Instances() (cloudprovider.Instances, bool) { return nil, false }
 func (*cloud) Zones() (cloudprovider.Zones, bool)         { return nil, false }
 func (*cloud) Clusters() (cloudprovider.Clusters, bool)   { return nil, false }
 func (*cloud) Routes() (cloudprovider.Routes, bool)       { return nil, false }
+
+const nodeLabelControllerName = "node-label-controller"
+
+// controllers are the library's and ours. They start only in the leader, and --controllers selects among them.
+func controllers() map[string]app.ControllerInitFuncConstructor {
+	all := maps.Clone(app.DefaultInitFuncConstructors)
+	services := all[names.ServiceLBController]
+	services.Constructor = alongside(services.Constructor, func(ctx context.Context, c *cloud) { c.reconciler.Run(ctx) })
+	all[names.ServiceLBController] = services
+	all[nodeLabelControllerName] = app.ControllerInitFuncConstructor{
+		Constructor: alongside(nil, func(ctx context.Context, c *cloud) { c.labeller.Run(ctx) }),
+	}
+	return all
+}
+
+// alongside starts run together with one of the library's controllers, or alone if that is nil.
+func alongside(stock app.InitFuncConstructor, run func(context.Context, *cloud)) app.InitFuncConstructor {
+	return func(initContext app.ControllerInitContext, completed *config.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+		return func(ctx context.Context, controllerContext controllermanager.ControllerContext) (controller.Interface, bool, error) {
+			go run(ctx, provider.(*cloud))
+			if stock == nil {
+				return nil, true, nil
+			}
+			return stock(initContext, completed, provider)(ctx, controllerContext)
+		}
+	}
+}

@@ -13,7 +13,7 @@ import (
 	componentconfig "k8s.io/component-base/config"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/observe"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 
@@ -35,7 +35,7 @@ func neededPermissions(settings loadbalancer.Settings, election componentconfig.
 	add(permission{Resource: "pods"}, "list", "watch")
 	add(permission{Group: "discovery.k8s.io", Resource: "endpointslices"}, "list", "watch")
 	add(permission{Group: "coordination.k8s.io", Resource: "leases", Namespace: corev1.NamespaceNodeLease}, "list", "watch")
-	add(permission{Group: observe.NodeClaims.Group, Resource: observe.NodeClaims.Resource}, "list", "watch")
+	add(permission{Group: nodes.NodeClaims.Group, Resource: nodes.NodeClaims.Resource}, "list", "watch")
 	if os.Getenv(ownership.ClusterIDVariable) == "" {
 		add(permission{Resource: "namespaces", Name: metav1.NamespaceSystem}, "get")
 	}

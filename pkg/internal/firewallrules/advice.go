@@ -30,12 +30,12 @@ func Advise(rules []oxide.FirewallRule, opening Opening, holder Host, reserved s
 	rules = slices.DeleteFunc(slices.Clone(rules), func(rule oxide.FirewallRule) bool { return !appliesTo(rule, holder) })
 	var warnings []Warning
 	closed := slices.DeleteFunc(slices.Clone(opening.Ports), func(port servicespec.Port) bool {
-		return len(admitting(rules, servicespec.PortRanges{rangeOf(port)}, opening.isFromClients)) > 0
+		return len(admitting(rules, rangesOf(port), opening.isFromClients)) > 0
 	})
 	if len(closed) > 0 {
 		warnings = append(warnings, closedWarning(opening, holder, closed))
 	}
-	if names := admitting(rules, rangesOf(opening.Ports), isFromAnywhere); len(names) > 0 && opening.isRestricted() {
+	if names := admitting(rules, rangesOf(opening.Ports...), isFromAnywhere); len(names) > 0 && len(opening.Sources) > 0 && !slices.ContainsFunc(opening.Sources, isEverything) {
 		warnings = append(warnings, Warning{ReasonWiderThanSpec, fmt.Sprintf(
 			"Firewall rule %s of VPC %s lets anyone reach the Service's ports, so the rack does not enforce loadBalancerSourceRanges",
 			strings.Join(names, ", "), holder.VPC)})
@@ -112,22 +112,21 @@ func appliesTo(rule oxide.FirewallRule, host Host) bool {
 }
 
 func isFromAnywhere(rule oxide.FirewallRule) bool {
-	return rule.Filters.Hosts == nil || slices.ContainsFunc(rule.Filters.Hosts, func(host oxide.FirewallEndpoint) bool {
-		prefix, isAddress := prefixOf(host)
-		return isAddress && prefix.Bits() == 0
-	})
+	return isFrom(rule, isEverything)
 }
+
+func isEverything(prefix netip.Prefix) bool { return prefix.Bits() == 0 }
 
 // isFromClients reports whether a rule matches any client outside the VPC that the Service wants.
 func (o Opening) isFromClients(rule oxide.FirewallRule) bool {
-	return rule.Filters.Hosts == nil || slices.ContainsFunc(rule.Filters.Hosts, func(host oxide.FirewallEndpoint) bool {
-		prefix, isAddress := prefixOf(host)
-		return isAddress && (len(o.Sources) == 0 || slices.ContainsFunc(o.Sources, prefix.Overlaps))
-	})
+	return isFrom(rule, func(p netip.Prefix) bool { return len(o.Sources) == 0 || slices.ContainsFunc(o.Sources, p.Overlaps) })
 }
 
-func (o Opening) isRestricted() bool {
-	return len(o.Sources) > 0 && !slices.ContainsFunc(o.Sources, func(p netip.Prefix) bool { return p.Bits() == 0 })
+func isFrom(rule oxide.FirewallRule, match func(netip.Prefix) bool) bool {
+	return rule.Filters.Hosts == nil || slices.ContainsFunc(rule.Filters.Hosts, func(host oxide.FirewallEndpoint) bool {
+		prefix, isAddress := prefixOf(host)
+		return isAddress && match(prefix)
+	})
 }
 
 func prefixOf(endpoint oxide.FirewallEndpoint) (netip.Prefix, bool) {
@@ -139,14 +138,9 @@ func prefixOf(endpoint oxide.FirewallEndpoint) (netip.Prefix, bool) {
 	return prefix, err == nil
 }
 
-func rangeOf(port servicespec.Port) servicespec.PortRange {
-	return servicespec.PortRange{First: port.Number, Last: port.Number, Protocol: port.Protocol}
-}
-
-func rangesOf(ports []servicespec.Port) servicespec.PortRanges {
-	var ranges servicespec.PortRanges
+func rangesOf(ports ...servicespec.Port) (ranges servicespec.PortRanges) {
 	for _, port := range ports {
-		ranges = append(ranges, rangeOf(port))
+		ranges = append(ranges, servicespec.PortRange{First: port.Number, Last: port.Number, Protocol: port.Protocol})
 	}
 	return ranges
 }

@@ -1,11 +1,14 @@
-// Package firewallrules opens a VPC's firewall for Services, and says what is wrong with one that it may not write.
+// Package firewallrules says which firewall rules a Service needs, and what is wrong with those that a VPC has.
+// It is pure: the cloud controller manager writes the rules, and the plugin only gives the advice.
+//
+// The rack filters traffic after it has translated the floating IP, so a rule cannot name that address. It names the
+// holder's instance instead, and has to follow the address when it moves.
 package firewallrules
 
 import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,36 +43,15 @@ type Host struct {
 	IPs []netip.Addr
 }
 
-// Merge returns a VPC's rules with those of the openings' owners brought up to date, and whether that changed any.
-// Every other rule is kept as it is.
-func Merge(current []oxide.FirewallRule, vpc string, openings ...Opening) ([]oxide.FirewallRule, bool) {
-	merged, changed := current, false
-	for _, opening := range openings {
-		var own, others []oxide.FirewallRule
-		for _, rule := range merged {
-			if opening.Owner.Owns(rule.Description) {
-				own = append(own, rule)
-			} else {
-				others = append(others, rule)
-			}
-		}
-		wanted := opening.rules(vpc, own)
-		avoidNames(wanted, others, opening.Owner)
-		if !sameRules(own, wanted) {
-			merged, changed = append(others, wanted...), true
-		}
-	}
-	return merged, changed
-}
-
-func (o Opening) rules(vpc string, own []oxide.FirewallRule) []oxide.FirewallRule {
+// Rules returns the rules that the opening needs in a VPC. Own are those that its owner has there now.
+func (o Opening) Rules(vpc string, own []oxide.FirewallRule) []oxide.FirewallRule {
 	var holders []oxide.FirewallEndpoint
 	for _, host := range o.Holders {
 		if host.VPC == vpc {
 			holders = append(holders, oxide.FirewallEndpoint{Type: oxide.EndpointInstance, Value: host.Instance})
 		}
 	}
-	slices.SortFunc(holders, compareEndpoints)
+	slices.SortFunc(holders, CompareEndpoints)
 	holders = slices.Compact(holders)
 	switch {
 	case o.Frozen:
@@ -85,13 +67,24 @@ func (o Opening) rules(vpc string, own []oxide.FirewallRule) []oxide.FirewallRul
 	return rules
 }
 
+// retarget points the rules that name instances at the holders. Without a holder they stay, to be pointed later.
+func retarget(rules []oxide.FirewallRule, holders []oxide.FirewallEndpoint) []oxide.FirewallRule {
+	rules = slices.Clone(rules)
+	for i, rule := range rules {
+		if len(holders) > 0 && len(rule.Targets) > 0 && rule.Targets[0].Type == oxide.EndpointInstance {
+			rules[i].Targets = holders
+		}
+	}
+	return rules
+}
+
 // sources are not filtered by family: ranges of one family alone must close the other, and no ranges open both.
 func (o Opening) sources() []oxide.FirewallEndpoint {
 	var sources []oxide.FirewallEndpoint
 	for _, prefix := range o.Sources {
 		sources = append(sources, oxide.FirewallEndpoint{Type: oxide.EndpointIPNet, Value: prefix.String()})
 	}
-	slices.SortFunc(sources, compareEndpoints)
+	slices.SortFunc(sources, CompareEndpoints)
 	return slices.Compact(sources)
 }
 
@@ -136,47 +129,7 @@ func numbersOf(ports []servicespec.Port, protocol corev1.Protocol) []string {
 	return slices.Compact(numbers)
 }
 
-// retarget points the rules that name instances at the holders. Without a holder they stay, to be pointed later.
-func retarget(rules []oxide.FirewallRule, holders []oxide.FirewallEndpoint) []oxide.FirewallRule {
-	rules = slices.Clone(rules)
-	for i, rule := range rules {
-		if len(holders) > 0 && len(rule.Targets) > 0 && rule.Targets[0].Type == oxide.EndpointInstance {
-			rules[i].Targets = holders
-		}
-	}
-	return rules
-}
-
-// avoidNames renames our rules where someone else's has the name, as the rack would refuse the whole set.
-func avoidNames(wanted, others []oxide.FirewallRule, owner ownership.Mark) {
-	for i := range wanted {
-		name := wanted[i].Name
-		isTaken := func(other oxide.FirewallRule) bool { return other.Name == wanted[i].Name }
-		for attempt := 1; slices.ContainsFunc(others, isTaken); attempt++ {
-			wanted[i].Name = owner.UniqueName(fmt.Sprintf("k8s%d-%s", attempt, name))
-		}
-	}
-}
-
-func sameRules(a, b []oxide.FirewallRule) bool {
-	return reflect.DeepEqual(canonical(a), canonical(b))
-}
-
-// canonical undoes what the rack may do to a rule of ours: reorder its lists, and give a protocol a null value.
-func canonical(rules []oxide.FirewallRule) []oxide.FirewallRule {
-	sorted := slices.SortedFunc(slices.Values(rules), func(a, b oxide.FirewallRule) int { return cmp.Compare(a.Name, b.Name) })
-	for i, rule := range sorted {
-		sorted[i].Targets = slices.SortedFunc(slices.Values(rule.Targets), compareEndpoints)
-		sorted[i].Filters.Hosts = slices.SortedFunc(slices.Values(rule.Filters.Hosts), compareEndpoints)
-		sorted[i].Filters.Protocols = nil
-		for _, protocol := range rule.Filters.Protocols {
-			sorted[i].Filters.Protocols = append(sorted[i].Filters.Protocols, oxide.FirewallProtocol{Type: protocol.Type})
-		}
-		sorted[i].Filters.Ports = slices.Sorted(slices.Values(rule.Filters.Ports))
-	}
-	return sorted
-}
-
-func compareEndpoints(a, b oxide.FirewallEndpoint) int {
+// CompareEndpoints orders the targets or sources of a rule.
+func CompareEndpoints(a, b oxide.FirewallEndpoint) int {
 	return cmp.Or(cmp.Compare(a.Type, b.Type), cmp.Compare(a.Value, b.Value))
 }

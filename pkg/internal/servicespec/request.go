@@ -104,15 +104,12 @@ func (p *parser) scope() Scope {
 	scope := AnyScope
 	p.read(Internal, func(text string) error {
 		internal, err := parseBool(text)
-		switch {
-		case err != nil:
-			return err
-		case internal:
+		if internal {
 			scope = InternalScope
-		default:
+		} else if err == nil {
 			scope = ExternalScope
 		}
-		return nil
+		return err
 	})
 	return scope
 }

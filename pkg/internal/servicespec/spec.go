@@ -1,4 +1,7 @@
-// Package servicespec reads what a Service asks of its load balancer.
+// Package servicespec reads what a Service asks of its load balancer, for the cloud controller manager and the plugin.
+//
+// The API server does not check annotations, so a mistake in one reaches us on a Service that may be carrying traffic.
+// Parse therefore returns all that it could read along with the mistakes, and callers go on serving what is served.
 package servicespec
 
 import (
@@ -13,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Spec is a Service's wishes.
@@ -50,7 +54,9 @@ func Parse(service *corev1.Service) (Spec, error) {
 		return err
 	})
 	p.read(FailoverAfter, func(text string) (err error) {
-		s.FailoverAfter, err = parsePositiveDuration(text)
+		if s.FailoverAfter, err = time.ParseDuration(text); err != nil || s.FailoverAfter <= 0 {
+			s.FailoverAfter, err = 0, fmt.Errorf("%q is not a positive duration, such as 30s", text)
+		}
 		return err
 	})
 	p.read(Firewall, s.Firewall.Set)
@@ -135,10 +141,41 @@ func parseBool(text string) (bool, error) {
 	return value, nil
 }
 
-func parsePositiveDuration(text string) (time.Duration, error) {
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration <= 0 {
-		return 0, fmt.Errorf("%q is not a positive duration, such as 30s", text)
+// FirewallMode is how much of the VPC's firewall is opened for a Service. Each mode includes the one before.
+type FirewallMode int
+
+const (
+	// FirewallNone writes no rule.
+	FirewallNone FirewallMode = iota
+	// FirewallFrontend opens the Service's ports on the holder.
+	FirewallFrontend
+	// FirewallAll also opens the Service's node ports within the VPC.
+	FirewallAll
+)
+
+var firewallModeNames = []string{"None", "Frontend", "All"}
+
+func (m FirewallMode) String() string { return firewallModeNames[m] }
+
+// Type implements pflag.Value.
+func (FirewallMode) Type() string { return "mode" }
+
+// Set reads a mode's name, in any case.
+func (m *FirewallMode) Set(text string) error {
+	index := slices.IndexFunc(firewallModeNames, func(name string) bool { return strings.EqualFold(name, text) })
+	if index < 0 {
+		return fmt.Errorf("%q is not None, Frontend or All", text)
 	}
-	return duration, nil
+	*m = FirewallMode(index)
+	return nil
+}
+
+// LegacyDescription is what Oxide's own cloud controller manager writes.
+const LegacyDescription = "Managed by oxide-cloud-controller-manager."
+
+// LegacyName is the name under which Oxide's cloud controller manager looks for a Service's address.
+// Different Services can arrive at the same one.
+func LegacyName(clusterName, namespace, service string) string {
+	name := clusterName + "-" + namespace + "-" + service
+	return strings.TrimRight(name[:min(len(name), validation.DNS1035LabelMaxLength)], "-")
 }

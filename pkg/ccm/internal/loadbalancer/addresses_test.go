@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -134,11 +134,10 @@ func TestInternalPoolThatBecameTheDefaultIsNotDrained(t *testing.T) {
 	run(t, func(w *world) {
 		w.addNodes("a")
 		w.serve("inside", 80, annotated(servicespec.Internal, "true"))
-		w.Reconciler.rack.changePools(func(pools map[string]oxide.IPPool) {
-			asReadEarlier := pools["default"]
-			asReadEarlier.IsDefault = false
-			pools["default"] = asReadEarlier
-		})
+		pools := w.Reconciler.addresses.Pools()
+		asReadEarlier := pools["default"]
+		asReadEarlier.IsDefault = false
+		pools["default"] = asReadEarlier
 		w.addService("web", 443, annotated(servicespec.Internal, "false"))
 		w.wait(2 * time.Second)
 		w.must(errors.Join(want("floating IPs", len(w.rack.State().FloatingIPs), 2), w.served("web")()))
@@ -200,7 +199,7 @@ func TestBorrowedAddressIsOnlyDetached(t *testing.T) {
 				w.serve("earlier", 80)
 				mine := w.addFloatingIP(rack.Address{Name: "ingress-1", Description: "In DNS."})
 				w.serve("web", 443, annotated(servicespec.FloatingIPName, "ingress-1"))
-				w.wantNoEvent(reasonNoAddress)
+				w.wantNoEvent(plan.ReasonNoAddress)
 				w.must(want("address", w.address("web").ID, mine.ID))
 				end(w)
 				w.wait(20 * time.Minute)

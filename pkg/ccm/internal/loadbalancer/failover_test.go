@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -244,7 +245,7 @@ func TestSilentSledKeepsTheTrueHolderInTheStatus(t *testing.T) {
 		w.must(w.rack.SilenceSled(w.instance("a").Sled))
 		w.wait(2 * time.Minute)
 		w.must(want("status", shown(w.service("web"))[1:], w.privateIPs("a")))
-		w.must(want("reason", w.condition("web").Reason, reasonMoveBlocked))
+		w.must(want("reason", w.condition("web").Reason, plan.ReasonMoveBlocked))
 		w.must(want("Events", len(w.eventsWith("Warning FloatingIPMoveBlocked", "sled")), 1))
 		w.must(want("blocked moves", testutil.ToFloat64(w.metrics.blocked), 1))
 
@@ -324,7 +325,7 @@ func TestDetachedAddressIsReportedAndRetried(t *testing.T) {
 		w.must(w.rack.Inject(rack.Fault{Operation: "floating_ip_attach", Status: http.StatusServiceUnavailable}))
 		w.editNode("a", draining)
 		w.wait(time.Minute)
-		w.must(want("reason", w.condition("web").Reason, reasonNotAttached))
+		w.must(want("reason", w.condition("web").Reason, plan.ReasonNotAttached))
 		w.must(want("unserved", testutil.ToFloat64(w.metrics.unserved), 1))
 		w.must(want("status", shown(w.service("web")), []string{w.address("web").IP.String()}))
 		w.rack.ClearFaults()

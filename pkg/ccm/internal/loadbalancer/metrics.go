@@ -3,18 +3,10 @@ package loadbalancer
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-)
+	"k8s.io/apimachinery/pkg/api/meta"
 
-// moveReason is why addresses changed holder.
-type moveReason string
-
-const (
-	// plannedMove leaves a holder that still serves.
-	plannedMove moveReason = "planned"
-	// failoverMove leaves one that does not.
-	failoverMove moveReason = "failover"
-	// repairMove attaches addresses that had lost their holder.
-	repairMove moveReason = "repair"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 type metrics struct {
@@ -64,8 +56,31 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			Help: "1 while so many floating IPs have no Service that none is collected.",
 		}),
 	}
-	for _, reason := range []moveReason{plannedMove, failoverMove, repairMove} {
-		m.moves.WithLabelValues(string(reason))
+	for _, kind := range []plan.MoveKind{plan.PlannedMove, plan.Failover, plan.Repair} {
+		m.moves.WithLabelValues(string(kind))
 	}
 	return m
+}
+
+// measure sets the gauges from the active Frontends.
+func (m *metrics) measure(frontends []*plan.Frontend, suspect bool) {
+	var services, serving, blocked float64
+	for _, f := range frontends {
+		for _, service := range f.Services {
+			services++
+			serving += oneIf(meta.IsStatusConditionTrue(service.Status.Conditions, servicespec.ReadyCondition))
+			blocked += oneIf(f.State.Move.Phase == plan.Blocked)
+		}
+	}
+	m.serving.Set(serving)
+	m.unserved.Set(services - serving)
+	m.blocked.Set(blocked)
+	m.suspect.Set(oneIf(suspect))
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -76,15 +77,15 @@ func TestServicesOnOnePortNeedANodeEach(t *testing.T) {
 		w.serve("quic", 443, func(s *corev1.Service) { s.Spec.Ports[0].Protocol = corev1.ProtocolUDP })
 		w.addService("three", 443)
 		w.wantEvent("three Warning NoNodeForFloatingIP", "2 with a port taken by another Service")
-		w.must(want("reason", w.condition("three").Reason, reasonNoNode))
-		if err := w.Ensure(w.t.Context(), w.service("three")); err == nil || !strings.Contains(err.Error(), "0/2 nodes") {
+		w.must(want("reason", w.condition("three").Reason, plan.ReasonNoNode))
+		if err := w.ensure(w.t.Context(), w.service("three")); err == nil || !strings.Contains(err.Error(), "0/2 nodes") {
 			t.Errorf("Ensure: %v", err)
 		}
 		w.within(time.Second, w.hasPlaceholders("oxide-port-placeholder-tcp-443=3"))
 
 		w.addNodes("c")
 		w.must(w.served("three", "c")())
-		w.must(w.Ensure(w.t.Context(), w.service("three")))
+		w.must(w.ensure(w.t.Context(), w.service("three")))
 		w.deleteService("one")
 		w.within(time.Second, w.hasPlaceholders("oxide-port-placeholder-tcp-443=2"))
 		w.deleteService("two")
@@ -249,6 +250,6 @@ func TestNothingIsWatchedOrAllocatedBeforeItIsNeeded(t *testing.T) {
 		w.wantNoWrites(time.Minute, func() { w.addService("web", 443, func(s *corev1.Service) { s.Finalizers = nil }) })
 		ctx, cancel := context.WithTimeout(w.t.Context(), time.Second)
 		defer cancel()
-		w.must(want("Ensure", w.Ensure(ctx, w.service("web")), ErrPending))
+		w.must(want("Ensure", w.ensure(ctx, w.service("web")), errPending))
 	})
 }

@@ -1,41 +1,53 @@
-// Package loadbalancer keeps each LoadBalancer Service's floating IPs on a node that can serve them.
+// Package loadbalancer keeps the addresses of LoadBalancer Services on nodes that can serve them.
 //
-// One loop looks at all Services together, as they compete for nodes. It reads only caches. For each Service
-// that has something to do it starts a job, one at a time, which alone writes that Service's addresses, rules and status.
+// The library's service controller (k8s.io/cloud-provider/controllers/service) takes one Service at a time, ignores
+// readiness and endpoints, and patches the status with no resource version, which could undo a newer failover. But here
+// Services compete for nodes, and the status is the data path. So the library only asks and waits (requests.go), and
+// the work is split in two:
+//
+//   - reconcileAll plans for every Frontend together (package plan). It reads only caches, so it never waits.
+//   - A syncer carries out the plan of one Frontend. Each Frontend has one at a time (queue.go), which alone writes its
+//     addresses, firewall rules and status. A call that hangs holds up no other Frontend.
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/dynamic"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/observe"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/floatingip"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-const (
-	// tick is how soon the passing of time is noticed, as when a kubelet stays silent.
-	tick = 500 * time.Millisecond
-	// passGap gathers a burst of events into one pass.
-	passGap = 50 * time.Millisecond
-)
+// tick is how soon the passing of time is noticed, as when a kubelet stays silent.
+const tick = 500 * time.Millisecond
 
 // Config is what a Reconciler works with.
 type Config struct {
 	Settings
+	Cluster    plan.Cluster
 	Kube       kubernetes.Interface
 	Dynamic    dynamic.Interface
 	Services   coreinformers.ServiceInformer
@@ -44,50 +56,43 @@ type Config struct {
 	Recorder   record.EventRecorder
 	Clock      clock.Clock
 	Registerer prometheus.Registerer
-	// ClusterID goes in marks, and ClusterName in the names of addresses.
-	ClusterID, ClusterName string
 }
 
-// Reconciler is the one writer of floating IPs, firewall rules and the status of Services.
+// Reconciler is the one writer of addresses, firewall rules and the status of Services.
 type Reconciler struct {
 	Config
-	reservedPorts servicespec.PortRanges
-	watches       *observe.Watches
-	rack          *rackView
-	firewall      *firewallrules.Firewall
-	metrics       *metrics
+	reserved  servicespec.PortRanges
+	tracker   *nodes.Tracker
+	addresses ipam.Client
+	// firewall is for advice alone under --firewall-mode=None.
+	firewall     *firewall.Firewall
+	poller       *poller
+	placeholders *placeholder.Controller
+	metrics      *metrics
+	syncs        sync.WaitGroup
 
-	wakePass, wakePoll, wakePlaceholders signal
-	jobs                                 sync.WaitGroup
+	wake, wakePlaceholders signal
 
-	mu     sync.Mutex
-	states map[types.UID]*state
-	// suspectedAt is the last time that most kubelets were silent.
-	suspectedAt time.Time
-	// needsRack means that there are Services, so that the rack has to be watched.
-	needsRack bool
-	// groups are the placeholders wanted. They are unknown until planned is set.
-	groups  []placeholder.Group
-	planned bool
+	// mu is held while planning, so that no sync ends unseen between reading the caches and starting the next.
+	// It is never held across a request.
+	mu      sync.Mutex
+	queue   queue
+	silence nodes.Silence
 }
 
 // New returns a Reconciler. The caller starts the informers of Services and Nodes.
 func New(cfg Config) (*Reconciler, error) {
-	reserved, err := cfg.reserved()
-	if err != nil {
-		return nil, err
-	}
 	r := &Reconciler{
-		Config:        cfg,
-		reservedPorts: reserved,
-		rack:          newRackView(cfg.Inventory),
-		firewall:      firewallrules.New(cfg.Inventory.Client, cfg.Clock, cfg.Registerer),
-		metrics:       newMetrics(cfg.Registerer),
-		wakePass:      newSignal(), wakePoll: newSignal(), wakePlaceholders: newSignal(),
-		states: map[types.UID]*state{},
+		Config: cfg, wake: newSignal(), wakePlaceholders: newSignal(), queue: queue{}, metrics: newMetrics(cfg.Registerer),
+		addresses:    floatingip.New(cfg.Inventory),
+		firewall:     firewall.New(cfg.Inventory.Client, cfg.Clock, cfg.Registerer),
+		placeholders: &placeholder.Controller{Kube: cfg.Kube, Settings: cfg.Placeholders},
 	}
-	r.watches = observe.New(cfg.Kube, cfg.Dynamic, cfg.Clock, r.Wake)
-	return r, errors.Join(observe.OnChange(cfg.Services.Informer(), r.Wake), observe.OnChange(cfg.Nodes.Informer(), r.Wake))
+	r.tracker = nodes.NewTracker(nodes.NewWatches(cfg.Kube, cfg.Dynamic, cfg.Clock, r.wake.raise), cfg.Nodes.Lister(), cfg.Inventory, cfg.Cluster.ID)
+	r.poller = &poller{inventory: cfg.Inventory, addresses: r.addresses, tracker: r.tracker, wake: newSignal(), learned: r.wake}
+	var err error
+	r.reserved, err = cfg.reservedPorts()
+	return r, errors.Join(err, nodes.OnChange(cfg.Services.Informer(), r.wake.raise), nodes.OnChange(cfg.Nodes.Informer(), r.wake.raise))
 }
 
 // Run reconciles until ctx ends.
@@ -95,42 +100,140 @@ func (r *Reconciler) Run(ctx context.Context) {
 	if !cache.WaitForCacheSync(ctx.Done(), r.Services.Informer().HasSynced, r.Nodes.Informer().HasSynced) {
 		return
 	}
+	collector := &garbagecollection.Collector{
+		ClusterID: r.Cluster.ID, GracePeriod: r.GCGracePeriod, ReportOnly: r.GCReportOnly, Clock: r.Clock,
+		Kube: r.Kube, Services: r.Services.Lister(), Addresses: r.addresses, IsShown: r.isShown,
+		IsNode:    func(id string) bool { return r.tracker.Snapshot(nil, r.Clock.Now()).ByInstance[id] != nil },
+		Collected: r.metrics.collected, Orphans: r.metrics.orphans, Halted: r.metrics.collectionHalted,
+	}
+	if r.FirewallMode != servicespec.FirewallNone {
+		collector.Firewall = r.firewall
+	}
 	var loops sync.WaitGroup
-	loops.Go(func() { r.repeat(ctx, r.wakePass, r.pass) })
-	loops.Go(func() { r.repeat(ctx, r.wakePoll, r.poll) })
-	loops.Go(func() { r.repeat(ctx, nil, (&collector{Reconciler: r}).collect) })
+	loops.Go(func() { repeat(ctx, r.Clock, r.wake, r.reconcileAll) })
+	loops.Go(func() { repeat(ctx, r.Clock, r.poller.wake, r.poller.poll) })
+	loops.Go(func() { repeat(ctx, r.Clock, nil, collector.Collect) })
 	if r.Placeholders.Enabled {
-		loops.Go(func() { r.repeat(ctx, r.wakePlaceholders, r.syncPlaceholders) })
+		loops.Go(func() { repeat(ctx, r.Clock, r.wakePlaceholders, r.placeholders.Sync) })
 	}
 	loops.Wait()
-	r.jobs.Wait()
+	r.syncs.Wait()
 }
 
-// Wake asks for a pass.
-func (r *Reconciler) Wake() { r.wakePass.raise() }
-
-// repeat runs step again when it is woken, or after the time that step returned.
-func (r *Reconciler) repeat(ctx context.Context, wake signal, step func(context.Context) time.Duration) {
-	for ctx.Err() == nil {
-		next := r.Clock.NewTimer(step(ctx))
-		r.Clock.Sleep(passGap)
-		select {
-		case <-ctx.Done():
-		case <-wake:
-		case <-next.C():
+// reconcileAll plans for every Frontend, and starts the syncs that are due. It returns the time until it should run again.
+func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	services := r.listServices()
+	r.queue.forgetAllBut(services)
+	// A cluster with no load balancer pays for no watch and no poll.
+	needed := slices.ContainsFunc(services, plan.MayHaveAddresses)
+	var active []*plan.Frontend
+	if r.poller.setNeeded(needed); needed {
+		if r.tracker.Start(ctx); !r.tracker.HasHosts() || !r.tracker.HasSynced() {
+			return tick
 		}
-		next.Stop()
+		frontends := r.frontends(services)
+		snapshot := r.assign(frontends)
+		r.silence = r.silence.Next(snapshot.Nodes, r.Clock.Now())
+		plan.Place(frontends, snapshot, r.silence, r.reserved, r.Clock.Now())
+		active = slices.DeleteFunc(frontends, func(f *plan.Frontend) bool { return !f.Active })
 	}
+	r.metrics.measure(active, needed && r.silence.Suspect)
+	next, specs := tick, []servicespec.Spec{}
+	for _, f := range active {
+		// A Frontend with no address needs no node.
+		if len(f.Assignment.Serving) > 0 {
+			specs = append(specs, f.Spec)
+		}
+		next = min(next, r.dispatch(ctx, f))
+	}
+	if r.placeholders.Want(placeholder.Groups(specs, r.reserved)) {
+		r.wakePlaceholders.raise()
+	}
+	return next
 }
 
-// signal wakes a loop. Signals that come while it is busy count as one.
-type signal chan struct{}
+// listServices returns the Services that have or want addresses or ports, oldest first.
+func (r *Reconciler) listServices() []*corev1.Service {
+	// A lister fails only on a selector.
+	services, _ := r.Services.Lister().List(labels.Everything())
+	services = slices.DeleteFunc(services, func(service *corev1.Service) bool {
+		return !plan.MayHaveAddresses(service) && len(service.Status.LoadBalancer.Ingress) == 0
+	})
+	slices.SortFunc(services, func(a, b *corev1.Service) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name))
+	})
+	return services
+}
 
-func newSignal() signal { return make(signal, 1) }
+func (r *Reconciler) isShown(ip netip.Addr) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.frontends(r.listServices()), func(f *plan.Frontend) bool { return slices.Contains(f.Shown, ip) })
+}
 
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
+// frontends returns the Frontends of Services, in the same order. The caller holds the mutex.
+func (r *Reconciler) frontends(services []*corev1.Service) (frontends []*plan.Frontend) {
+	for _, service := range services {
+		var endpoints nodes.Endpoints
+		if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+			endpoints = r.tracker.Endpoints(service)
+		}
+		e := r.queue.entry(plan.KeyOf(service))
+		frontends = append(frontends, plan.NewFrontend(r.Cluster, e.newest(service), endpoints, e.state))
+	}
+	return frontends
+}
+
+// assign gives Frontends their addresses and holders, from the caches.
+func (r *Reconciler) assign(frontends []*plan.Frontend) *nodes.Snapshot {
+	addresses, external := r.addresses.Cached(), map[netip.Addr]string{}
+	for _, address := range addresses {
+		external[address.IP] = address.InstanceID
+	}
+	snapshot := r.tracker.Snapshot(external, r.Clock.Now())
+	plan.Assign(frontends, addresses, ipam.Policy{Borrowable: r.Borrowable, InternalPools: r.InternalPools, Pools: r.addresses.Pools()}, snapshot)
+	return snapshot
+}
+
+// dispatch starts a sync if one is due, and returns how long until it should be asked again. The caller holds the mutex.
+func (r *Reconciler) dispatch(ctx context.Context, f *plan.Frontend) time.Duration {
+	e, summary := r.queue.entry(f.Key()), f.Summary()
+	if e.done != nil {
+		return tick
+	}
+	e.answerWaiters(summary)
+	if wait := e.dueAt(summary).Sub(r.Clock.Now()); wait > 0 {
+		return wait
+	}
+	if e.done = make(chan struct{}); f.Target != nil && !f.Decision.PortBusy {
+		e.state.Assumed = f.Target.Name
+	}
+	s := r.newSyncer(f, e)
+	r.syncs.Go(func() {
+		result := s.sync(ctx)
+		if result.retry && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(result.err, "Reconciling a load balancer", "service", f.Owner.Name)
+		}
+		r.finish(e, f, summary, result)
+	})
+	return tick
+}
+
+func (r *Reconciler) finish(e *entry, f *plan.Frontend, summary plan.Summary, result result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e.finish(f, summary, result, r.Clock.Now())
+	r.wake.raise()
+}
+
+func (r *Reconciler) newSyncer(f *plan.Frontend, e *entry) *syncer {
+	events := events{f, r.Recorder, r.Clock, e.warned}
+	detacher := detacher{f, r.addresses, r.Inventory, events, r.StopFailedHolders}
+	return &syncer{
+		f: f, clock: r.Clock, kube: r.Kube, addresses: r.addresses, metrics: r.metrics, events: events, detacher: detacher,
+		allocator: allocator{f, r.addresses, detacher},
+		rules:     rules{f, r.firewall, events, r.FirewallMode, r.reserved},
 	}
 }

@@ -3,155 +3,165 @@ package loadbalancer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/util/retry"
+	cloudproviderapi "k8s.io/cloud-provider/api"
+	"k8s.io/utils/ptr"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-// ErrPending is the error of a request that ended before the Service was settled.
-var ErrPending = errors.New("the load balancer is still being set up")
+// This file implements cloudprovider.LoadBalancer. The nodes that the library offers are not used, as it ignores their health.
 
-// Ensure waits until the Service is served, or cannot be.
-func (r *Reconciler) Ensure(ctx context.Context, service *corev1.Service) error {
+// ensureTimeout frees a worker of the service controller. The Reconciler carries on.
+const ensureTimeout = 15 * time.Second
+
+var errPending error = cloudproviderapi.NewRetryError("the load balancer is still being set up", time.Second)
+
+// GetLoadBalancerName returns the name that a Service's address has, unless that was taken.
+func (r *Reconciler) GetLoadBalancerName(_ context.Context, clusterName string, service *corev1.Service) string {
+	return servicespec.LegacyName(clusterName, service.Namespace, service.Name)
+}
+
+// EnsureLoadBalancer waits until the Service is served, or cannot be.
+// It returns the status that it was given, so that the library writes none.
+func (r *Reconciler) EnsureLoadBalancer(ctx context.Context, _ string, service *corev1.Service, _ []*corev1.Node) (*corev1.LoadBalancerStatus, error) {
+	ctx, cancel := context.WithTimeout(ctx, ensureTimeout)
+	defer cancel()
 	settled := make(chan error, 1)
 	r.mu.Lock()
-	s := r.stateOf(service.UID)
-	s.watchers = append(s.watchers, settled)
+	e := r.queue.entry(plan.KeyOf(service))
+	e.waiters = append(e.waiters, settled)
 	r.mu.Unlock()
-	r.Wake()
+	r.wake.raise()
 	select {
 	case err := <-settled:
-		return err
+		return &service.Status.LoadBalancer, err
 	case <-ctx.Done():
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		s.watchers = slices.DeleteFunc(s.watchers, func(watcher chan error) bool { return watcher == settled })
-		return cmp.Or(r.rack.lastFailure(), ErrPending)
+		e.waiters = slices.DeleteFunc(e.waiters, func(waiter chan error) bool { return waiter == settled })
+		return &service.Status.LoadBalancer, cmp.Or(ptr.Deref(r.poller.failure.Load(), nil), errPending)
 	}
 }
 
-// Exists reports whether anything is left of a Service's load balancer: an address, a rule or our condition.
-func (r *Reconciler) Exists(ctx context.Context, service *corev1.Service) (exists bool, err error) {
-	if service.Spec.LoadBalancerClass != nil {
-		return false, nil
+// UpdateLoadBalancer asks for a new plan.
+func (r *Reconciler) UpdateLoadBalancer(context.Context, string, *corev1.Service, []*corev1.Node) error {
+	r.wake.raise()
+	return nil
+}
+
+// GetLoadBalancer reports whether anything is left of a Service's load balancer: an address, a rule or our condition.
+// If nothing is, the library skips EnsureLoadBalancerDeleted.
+func (r *Reconciler) GetLoadBalancer(ctx context.Context, _ string, service *corev1.Service) (_ *corev1.LoadBalancerStatus, exists bool, err error) {
+	if service.Spec.LoadBalancerClass != nil || hasCondition(service) {
+		return &service.Status.LoadBalancer, service.Spec.LoadBalancerClass == nil, nil
 	}
-	if meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition) != nil {
-		return true, nil
-	}
-	err = r.runAlone(ctx, service, func(j *job) error {
-		if exists = len(j.holding.All()) > 0 || j.written != nil; exists {
-			return nil
+	err = r.asWriter(ctx, service, func(s *syncer) (err error) {
+		if exists = len(s.f.Assignment.All()) > 0 || slices.ContainsFunc(s.f.Services, hasCondition); !exists {
+			exists, err = s.rules.exist(ctx)
 		}
-		exists, err = j.hasRules(ctx)
 		return err
 	})
-	return exists, err
+	return &service.Status.LoadBalancer, exists, err
 }
 
-// Delete gives up the addresses and rules of a Service that is going, or is no longer a LoadBalancer.
+func hasCondition(service *corev1.Service) bool {
+	return meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition) != nil
+}
+
+// EnsureLoadBalancerDeleted gives up the addresses and rules of a Service that is going, or is no longer a LoadBalancer.
 // One that has already gone is the collector's: the library asks for it just when a restored Service takes its name.
-func (r *Reconciler) Delete(ctx context.Context, service *corev1.Service) error {
+func (r *Reconciler) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *corev1.Service) error {
 	// A lister fails only for an object that it does not have.
 	current, _ := r.Services.Lister().Services(service.Namespace).Get(service.Name)
 	if current == nil || current.UID != service.UID || service.Spec.LoadBalancerClass != nil {
 		return nil
 	}
-	return r.runAlone(ctx, service, func(j *job) error {
-		for _, held := range j.holding.All() {
-			if err := j.release(ctx, held); err != nil {
-				return err
-			}
-		}
-		clear(j.lent)
-		found, err := j.hasRules(ctx)
-		if found {
-			err = j.firewall.Apply(ctx, firewallrules.Opening{Owner: j.claimant.Owner})
-		}
-		if err != nil {
+	return r.asWriter(ctx, service, func(s *syncer) error {
+		if _, err := s.allocator.release(ctx, s.f.Assignment.All()); err != nil {
 			return err
 		}
-		return j.clearStatus(ctx)
+		s.f.State.Borrowed = nil
+		if err := s.rules.remove(ctx); err != nil {
+			return err
+		}
+		s.f.Services = nil
+		return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+			return utilerrors.FilterOut(r.clearStatus(ctx, service), apierrors.IsNotFound)
+		})
 	})
 }
 
-// runAlone runs work as the Service's one job, on a fresh list of addresses: what it misses would leak.
-func (r *Reconciler) runAlone(ctx context.Context, service *corev1.Service, work func(*job) error) error {
-	if err := r.awaitTurn(ctx, service); err != nil {
+func (r *Reconciler) clearStatus(ctx context.Context, service *corev1.Service) error {
+	services := r.Kube.CoreV1().Services(service.Namespace)
+	current, err := services.Get(ctx, service.Name, metav1.GetOptions{})
+	if err != nil || current.UID != service.UID || current.Spec.LoadBalancerClass != nil {
 		return err
 	}
-	j := r.begin(r.balancerOf(service), nil)
-	r.mu.Unlock()
-	defer r.end(j, "", outcome{})
+	meta.RemoveStatusCondition(&current.Status.Conditions, servicespec.ReadyCondition)
+	current.Status.LoadBalancer = corev1.LoadBalancerStatus{}
+	_, err = services.UpdateStatus(ctx, current, metav1.UpdateOptions{})
+	return err
+}
 
-	ips, err := r.Inventory.FloatingIPs.List(ctx, 0)
+// asWriter runs work in place of a sync of a Service that is going, on a fresh list of addresses: what it missed would leak.
+func (r *Reconciler) asWriter(ctx context.Context, service *corev1.Service, work func(*syncer) error) error {
+	e, err := r.acquire(ctx, plan.KeyOf(service))
+	if err != nil {
+		return err
+	}
+	err = r.addresses.Refresh(ctx, 0)
+	f := r.terminating(service)
+	defer r.finish(e, f, plan.Summary{}, result{})
 	if err != nil {
 		return fmt.Errorf("listing floating IPs: %w", err)
 	}
-	r.mu.Lock()
-	r.resolveAlone(j, ips)
-	r.mu.Unlock()
-	return work(j)
+	return work(r.newSyncer(f, e))
 }
 
-// awaitTurn returns, unless it fails, with the mutex held and no job under way for the Service.
-func (r *Reconciler) awaitTurn(ctx context.Context, service *corev1.Service) error {
+// acquire waits until a Frontend has no writer, and makes the caller that.
+func (r *Reconciler) acquire(ctx context.Context, key plan.Key) (*entry, error) {
 	for {
 		r.mu.Lock()
-		working := r.stateOf(service.UID).working
-		if working == nil {
-			return nil
+		e := r.queue.entry(key)
+		busy := e.done
+		if busy == nil {
+			e.done = make(chan struct{})
 		}
 		r.mu.Unlock()
+		if busy == nil {
+			return e, nil
+		}
 		select {
-		case <-working:
+		case <-busy:
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
 }
 
-// resolveAlone finds a job's addresses. The other Services take part, so that it is given none of theirs.
-func (r *Reconciler) resolveAlone(j *job, ips []oxide.FloatingIP) {
-	balancers := r.listBalancers()
-	if i := slices.IndexFunc(balancers, func(b *balancer) bool { return b.service.UID == j.service.UID }); i >= 0 {
-		balancers[i] = j.balancer
-	} else {
-		balancers = append(balancers, j.balancer)
+// terminating returns a Service's Frontend with all its addresses. The others take part, so that it is given none of theirs.
+func (r *Reconciler) terminating(service *corev1.Service) *plan.Frontend {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	services := r.listServices()
+	i := slices.IndexFunc(services, func(other *corev1.Service) bool { return other.UID == service.UID })
+	if i < 0 {
+		i, services = len(services), append(services, nil)
 	}
-	j.claimant.Frozen, j.claimant.Leaving = true, true
-	hosts, pools := r.rack.current()
-	j.fleet = r.surveyFleet(hosts, ips)
-	// Until the watches have synced, nothing shows whether a node is protected.
-	for _, m := range j.fleet.members {
-		m.repairable = m.repairable && r.watches.HasSynced()
-	}
-	r.resolveAddresses(balancers, ips, pools, j.fleet)
-}
-
-func (j *job) clearStatus(ctx context.Context) error {
-	services := j.Kube.CoreV1().Services(j.service.Namespace)
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		current, err := services.Get(ctx, j.service.Name, metav1.GetOptions{})
-		if err != nil || current.UID != j.service.UID || current.Spec.LoadBalancerClass != nil {
-			return err
-		}
-		meta.RemoveStatusCondition(&current.Status.Conditions, servicespec.ReadyCondition)
-		current.Status.LoadBalancer = corev1.LoadBalancerStatus{}
-		_, err = services.UpdateStatus(ctx, current, metav1.UpdateOptions{})
-		return err
-	})
-	if j.written = nil; apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	services[i] = service
+	frontends := r.frontends(services)
+	frontends[i].Frozen, frontends[i].Terminating = true, true
+	r.assign(frontends)
+	return frontends[i]
 }

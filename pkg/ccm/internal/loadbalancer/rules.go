@@ -6,70 +6,87 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-// firewallPatience bounds a job's wait for the firewall, so that a call that hangs cannot hold up a failover.
-// The rack finishes a write that we gave up on, and the next job finds it done.
-const firewallPatience = 3 * time.Second
+// firewallTimeout bounds a sync's wait for the firewall, so that a call that hangs cannot hold up a failover.
+// The rack finishes a write that we gave up on, and the next sync finds it done.
+const firewallTimeout = 3 * time.Second
 
-func (j *job) opening() firewallrules.Opening {
-	owner := j.claimant.Owner
+// rules keeps a Frontend's firewall rules on its holder, as far as --firewall-mode allows.
+type rules struct {
+	f        *plan.Frontend
+	firewall *firewall.Firewall
+	events   events
+	mode     servicespec.FirewallMode
+	reserved servicespec.PortRanges
+}
+
+func (r rules) opening() firewallrules.Opening {
+	owner, spec := r.f.Owner, r.f.Spec
 	owner.Keep = false
 	return firewallrules.Opening{
-		Owner: owner, Mode: min(j.FirewallMode, j.spec.Firewall), Frozen: j.invalid != nil,
-		Ports: j.spec.Ports, NodePorts: j.spec.NodePorts, Sources: j.spec.SourceRanges,
+		Owner: owner, Mode: min(r.mode, spec.Firewall), Frozen: r.f.Invalid != nil,
+		Ports: spec.Ports, NodePorts: spec.NodePorts, Sources: spec.SourceRanges,
 	}
 }
 
-// openFirewall lets the Service's traffic in to the given members, and no others. Failing to does not hold up a move.
-func (j *job) openFirewall(ctx context.Context, holders ...*member) error {
-	if j.FirewallMode == servicespec.FirewallNone {
+// open lets the Frontend's traffic in to the given nodes, and no others.
+func (r rules) open(ctx context.Context, holders ...*nodes.Node) error {
+	if r.mode == servicespec.FirewallNone {
 		return nil
 	}
-	opening := j.opening()
-	for _, m := range holders {
+	opening := r.opening()
+	for _, node := range holders {
 		switch {
-		case m == nil:
-		case m.host.Instance == "" && m == j.target:
+		case node == nil:
+		case node.Host.Instance == "" && node == r.f.Target:
 			// Its NICs are not read yet, which is no reason to close the firewall on it.
 			return nil
-		// A holder that a port clashes on must not have that port opened.
-		case m.host.Instance != "" && j.mayList(m):
-			opening.Holders = append(opening.Holders, m.host)
+		case node.Host.Instance != "" && r.f.MayList(node):
+			opening.Holders = append(opening.Holders, node.Host)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, firewallPatience)
+	ctx, cancel := context.WithTimeout(ctx, firewallTimeout)
 	defer cancel()
-	err := j.firewall.Apply(ctx, opening)
-	if err != nil {
-		j.warn(reasonFirewall, err.Error())
-	}
-	return err
+	return r.events.warnIf(plan.ReasonFirewall, r.firewall.Apply(ctx, opening))
 }
 
-func (j *job) adviseOnFirewall(ctx context.Context) {
-	if j.invalid != nil || j.target.host.Instance == "" {
+// advise warns of what an administrator should change for the target.
+func (r rules) advise(ctx context.Context) {
+	host := r.f.Target.Host
+	if r.f.Invalid != nil || host.Instance == "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, firewallPatience)
+	ctx, cancel := context.WithTimeout(ctx, firewallTimeout)
 	defer cancel()
-	rules, err := j.firewall.Rules(ctx, j.target.host.VPC)
+	current, err := r.firewall.Rules(ctx, host.VPC)
 	if err != nil {
 		klog.FromContext(ctx).V(2).Info("Reading the firewall to check it", "err", err)
 		return
 	}
-	for _, warning := range firewallrules.Advise(rules, j.opening(), j.target.host, j.reservedPorts) {
-		j.warn(warning.Reason, warning.Message)
+	for _, warning := range firewallrules.Advise(current, r.opening(), host, r.reserved) {
+		r.events.warn(warning.Reason, warning.Message)
 	}
 }
 
-func (j *job) hasRules(ctx context.Context) (bool, error) {
-	if j.FirewallMode == servicespec.FirewallNone {
+// exist reports whether the Frontend has rules that we may remove, in any VPC.
+func (r rules) exist(ctx context.Context) (bool, error) {
+	if r.mode == servicespec.FirewallNone {
 		return false, nil
 	}
-	owners, err := j.firewall.Owners(ctx, j.ClusterID)
-	_, found := owners[j.service.UID]
+	owners, err := r.firewall.Owners(ctx, r.f.Owner.Cluster)
+	_, found := owners[r.f.Key()]
 	return found, err
+}
+
+func (r rules) remove(ctx context.Context) error {
+	if found, err := r.exist(ctx); !found {
+		return err
+	}
+	return r.firewall.Apply(ctx, firewallrules.Opening{Owner: r.f.Owner})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -69,7 +70,7 @@ func (s *Settings) AddFlags(fs *pflag.FlagSet) {
 
 // Validate reports every mistake together.
 func (s Settings) Validate() error {
-	_, err := s.reserved()
+	_, err := s.reservedPorts()
 	errs := []error{err}
 	for _, pattern := range s.Borrowable {
 		if _, err := path.Match(pattern, ""); err != nil {
@@ -86,15 +87,12 @@ func (s Settings) Validate() error {
 }
 
 // The ports of SSH, the kubelet and kube-proxy's health check.
-var alwaysReserved = []int32{22, 10250, 10256}
+var alwaysReserved = []string{"22", "10250", "10256"}
 
-func (s Settings) reserved() (servicespec.PortRanges, error) {
+func (s Settings) reservedPorts() (servicespec.PortRanges, error) {
 	var ranges servicespec.PortRanges
 	var errs []error
-	for _, port := range alwaysReserved {
-		ranges = append(ranges, servicespec.PortRange{First: port, Last: port, Protocol: corev1.ProtocolTCP})
-	}
-	for _, text := range s.ReservedPorts {
+	for _, text := range slices.Concat(alwaysReserved, s.ReservedPorts) {
 		r, err := servicespec.ParsePortRange(text)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("--reserved-ports: %w", err))

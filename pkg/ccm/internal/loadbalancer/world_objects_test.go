@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,7 +19,7 @@ import (
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/observe"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -94,7 +95,7 @@ func (w *world) editNode(name string, edit func(*corev1.Node)) {
 }
 
 func disrupted(node *corev1.Node) {
-	node.Spec.Taints = []corev1.Taint{{Key: observe.DisruptedTaint, Effect: corev1.TaintEffectNoSchedule}}
+	node.Spec.Taints = []corev1.Taint{{Key: nodes.DisruptedTaint, Effect: corev1.TaintEffectNoSchedule}}
 }
 
 func draining(node *corev1.Node) {
@@ -126,7 +127,7 @@ func (w *world) drift(node string) {
 			"conditions": []any{map[string]any{"type": "Drifted", "status": "True"}},
 		},
 	}}
-	_, err := w.dynamic.Resource(observe.NodeClaims).Create(w.t.Context(), claim, metav1.CreateOptions{})
+	_, err := w.dynamic.Resource(nodes.NodeClaims).Create(w.t.Context(), claim, metav1.CreateOptions{})
 	w.must(err)
 }
 
@@ -217,12 +218,22 @@ func (w *world) editService(name string, edits ...serviceEdit) {
 	w.must(err)
 }
 
+func (w *world) ensure(ctx context.Context, service *corev1.Service) error {
+	_, err := w.EnsureLoadBalancer(ctx, "", service, nil)
+	return err
+}
+
+func (w *world) exists(service *corev1.Service) (bool, error) {
+	_, exists, err := w.GetLoadBalancer(w.t.Context(), "", service)
+	return exists, err
+}
+
 // cleanUp does what the service controller does before it removes its finalizer.
 func (w *world) cleanUp(name string) error {
 	w.wait(0)
-	_, err := w.Exists(w.t.Context(), w.service(name))
+	_, err := w.exists(w.service(name))
 	if err == nil {
-		err = w.Delete(w.t.Context(), w.service(name))
+		err = w.EnsureLoadBalancerDeleted(w.t.Context(), "", w.service(name))
 	}
 	return err
 }
@@ -233,7 +244,7 @@ func (w *world) deleteService(name string) {
 	w.t.Helper()
 	w.editService(name, terminating)
 	w.must(w.cleanUp(name))
-	exists, err := w.Exists(w.t.Context(), w.service(name))
+	exists, err := w.exists(w.service(name))
 	w.must(errors.Join(err, want("anything left", exists, false)))
 	w.dropService(name)
 }

@@ -27,7 +27,8 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack/racktest"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/observe"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
@@ -79,7 +80,7 @@ func run(t *testing.T, test func(*world), options ...option) {
 		w.rack = racktest.New(t, cfg, clock.RealClock{})
 		w.client = oxidetest.Client(t, w.rack)
 		w.dynamic = dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
-			map[schema.GroupVersionResource]string{observe.NodeClaims: "NodeClaimList"})
+			map[schema.GroupVersionResource]string{nodes.NodeClaims: "NodeClaimList"})
 		w.kube.PrependReactor("update", "services", w.updateService)
 		w.start()
 		defer func() { w.stop() }()
@@ -93,7 +94,7 @@ func (w *world) start() {
 	r, err := New(Config{
 		Settings: w.settings, Kube: w.kube, Dynamic: w.dynamic, Services: factory.Core().V1().Services(), Nodes: factory.Core().V1().Nodes(),
 		Inventory: inventory.New(w.client, clock.RealClock{}), Recorder: recorder{w: w}, Clock: clock.RealClock{},
-		Registerer: prometheus.NewRegistry(), ClusterID: clusterID, ClusterName: "kubernetes",
+		Registerer: prometheus.NewRegistry(), Cluster: plan.Cluster{ID: clusterID, Name: "kubernetes"},
 	})
 	w.must(err)
 	factory.Start(ctx.Done())
@@ -154,10 +155,6 @@ func (r recorder) Event(object runtime.Object, kind, reason, message string) {
 	r.w.locked(func() {
 		r.w.events = append(r.w.events, strings.Join([]string{object.(*corev1.Service).Name, kind, reason, message}, " "))
 	})
-}
-
-func (r recorder) Eventf(object runtime.Object, kind, reason, format string, args ...any) {
-	r.Event(object, kind, reason, fmt.Sprintf(format, args...))
 }
 
 func (w *world) locked(do func()) {

@@ -17,7 +17,7 @@ import (
 const (
 	// name is that of the priority class, and starts that of each Deployment.
 	name = "oxide-port-placeholder"
-	// portLabel marks our Deployments and their pods. Pods with the same value keep apart.
+	// portLabel is on our Deployments and their pods. Pods with the same value keep apart.
 	portLabel  = "k8s.oxide/placeholder-port"
 	groupLabel = "k8s.oxide/placeholder-group"
 	// Argument makes the cloud controller manager idle, so that its image can be the placeholders'.

@@ -1,5 +1,8 @@
-// Package placeholder keeps enough nodes in the cluster for Services that share a port, and so cannot share a node.
-// It runs one idle pod for each such Service, no two on a node: an autoscaler adds nodes for them, and cannot remove those.
+// Package placeholder keeps enough nodes in the cluster for Frontends that share a port, and so cannot share a node.
+//
+// Karpenter adds and keeps nodes only for pods (sigs.k8s.io/karpenter/pkg/controllers/provisioning), and knows nothing
+// of addresses. So we run one idle pod for each such Frontend, no two on a node: an autoscaler adds nodes for
+// them, and cannot remove those.
 package placeholder
 
 import (
@@ -7,27 +10,28 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-// Group is the placeholders of the Services that have a contested port and one node selector.
+// Group is the placeholders of the Frontends that have a contested port and one node selector.
 type Group struct {
 	Port         servicespec.Port
 	NodeSelector string
 	Replicas     int32
 }
 
-// Groups returns the placeholders that the Services need. A port that is contested by just the same Services
+// Groups returns the placeholders that Frontends need. A port that is contested by just the same Frontends
 // as a lower one, as 443 often is with 80, needs none of its own.
-func Groups(services []servicespec.Spec, reserved servicespec.PortRanges) []Group {
-	users := map[servicespec.Port][]int{}
-	for i, service := range services {
-		if slices.ContainsFunc(service.Ports, reserved.Contains) {
+func Groups(specs []servicespec.Spec, reserved servicespec.PortRanges) []Group {
+	users, selectors := map[servicespec.Port][]int{}, make([]string, len(specs))
+	for i, spec := range specs {
+		if slices.ContainsFunc(spec.Ports, reserved.Contains) {
 			continue
 		}
-		for _, port := range service.Ports {
+		if spec.NodeSelector != nil {
+			selectors[i] = spec.NodeSelector.String()
+		}
+		for _, port := range spec.Ports {
 			users[port] = append(users[port], i)
 		}
 	}
@@ -40,7 +44,7 @@ func Groups(services []servicespec.Spec, reserved servicespec.PortRanges) []Grou
 		covered = append(covered, users[port])
 		replicas := map[string]int32{}
 		for _, i := range users[port] {
-			replicas[selectorText(services[i].NodeSelector)]++
+			replicas[selectors[i]]++
 		}
 		for selector, count := range replicas {
 			groups = append(groups, Group{port, selector, count})
@@ -50,11 +54,4 @@ func Groups(services []servicespec.Spec, reserved servicespec.PortRanges) []Grou
 		return cmp.Or(a.Port.Compare(b.Port), cmp.Compare(a.NodeSelector, b.NodeSelector))
 	})
 	return groups
-}
-
-func selectorText(selector labels.Selector) string {
-	if selector == nil {
-		return ""
-	}
-	return selector.String()
 }

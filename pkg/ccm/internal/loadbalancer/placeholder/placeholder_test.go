@@ -42,7 +42,7 @@ func TestSyncWritesOnlyWhatDiffersAndOnlyItsOwn(t *testing.T) {
 	sync := func(want []string, groups ...Group) {
 		t.Helper()
 		kube.ClearActions()
-		if err := Sync(t.Context(), kube, settings, groups); err != nil {
+		if err := syncGroups(t.Context(), kube, settings, groups); err != nil {
 			t.Fatal(err)
 		}
 		var writes []string

@@ -4,12 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
 )
 
 // Settings say whether and where placeholders run.
@@ -21,8 +26,31 @@ type Settings struct {
 	ImagePullSecrets []string
 }
 
-// Sync makes the placeholder Deployments match the groups.
-func Sync(ctx context.Context, kube kubernetes.Interface, settings Settings, groups []Group) error {
+// Controller keeps the placeholder Deployments as they were last wanted. Until any are, it leaves them alone.
+type Controller struct {
+	Kube     kubernetes.Interface
+	Settings Settings
+	wanted   atomic.Pointer[[]Group]
+}
+
+// Want sets the groups, and reports whether they have changed.
+func (c *Controller) Want(groups []Group) bool {
+	before := c.wanted.Swap(&groups)
+	return before == nil || !slices.Equal(*before, groups)
+}
+
+// Sync writes what differs, and returns the time until it should look again.
+func (c *Controller) Sync(ctx context.Context) time.Duration {
+	if groups := c.wanted.Load(); groups != nil {
+		if err := syncGroups(ctx, c.Kube, c.Settings, *groups); err != nil {
+			klog.FromContext(ctx).Error(err, "Updating port placeholders")
+			return 5 * time.Second
+		}
+	}
+	return time.Minute
+}
+
+func syncGroups(ctx context.Context, kube kubernetes.Interface, settings Settings, groups []Group) error {
 	deployments := kube.AppsV1().Deployments(settings.Namespace)
 	list, err := deployments.List(ctx, metav1.ListOptions{LabelSelector: portLabel})
 	if err != nil {
@@ -42,9 +70,7 @@ func Sync(ctx context.Context, kube kubernetes.Interface, settings Settings, gro
 		delete(surplus, wanted.Name)
 	}
 	for name := range surplus {
-		if err := deployments.Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-			errs = append(errs, err)
-		}
+		errs = append(errs, utilerrors.FilterOut(deployments.Delete(ctx, name, metav1.DeleteOptions{}), apierrors.IsNotFound))
 	}
 	return errors.Join(errs...)
 }

@@ -1,10 +1,15 @@
-// Package placement decides which node holds each Service's addresses. It is pure: values in, values out.
+// Package placement decides which node holds each Frontend's addresses. It is pure: values in, values out.
 //
 // The rack translates a floating IP to its holder's private IP, and kube-proxy then captures that IP and the
-// Service's ports on every node. So a port on a node belongs to one Service at most.
+// Frontend's ports on every node (k8s.io/kubernetes/pkg/proxy). So a port on a node belongs to one Frontend at most,
+// and Frontends compete for nodes as pods do. Like Kubernetes' scheduler, we filter the nodes and score the rest.
+//
+// A move cuts open connections, so Place works in three steps. It first keeps every holder that still serves. It then
+// finds nodes for the Frontends that have none, or whose holder is being removed. Last, it says why any is left over.
 package placement
 
 import (
+	"net/netip"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -19,20 +24,20 @@ type Health int
 const (
 	// Healthy nodes take and keep addresses.
 	Healthy Health = iota
-	// Doubtful nodes keep their addresses and take no more.
-	Doubtful
+	// HealthUnknown nodes, such as one that has missed a heartbeat, keep their addresses and take no more.
+	HealthUnknown
 	// Unhealthy nodes lose their addresses to any node that can serve them.
 	Unhealthy
 )
 
-// Outlook is how long a node will last.
-type Outlook int
+// Lifecycle is how long a node will last.
+type Lifecycle int
 
 const (
 	// Lasting nodes are not known to be going.
-	Lasting Outlook = iota
-	// Marked nodes are chosen for disruption, which may yet be called off.
-	Marked
+	Lasting Lifecycle = iota
+	// Disrupted nodes have been chosen by Karpenter for removal, which may yet be called off.
+	Disrupted
 	// Deleting nodes are on their way out.
 	Deleting
 )
@@ -46,20 +51,32 @@ const (
 	IPv6
 )
 
+// FamiliesOf returns the families of some addresses.
+func FamiliesOf(ips ...netip.Addr) (families Families) {
+	for _, ip := range ips {
+		if ip.Is4() {
+			families |= IPv4
+		} else {
+			families |= IPv6
+		}
+	}
+	return families
+}
+
 // Node is a possible holder.
 type Node struct {
-	Name    string
-	Labels  labels.Set
-	Health  Health
-	Outlook Outlook
+	Name      string
+	Labels    labels.Set
+	Health    Health
+	Lifecycle Lifecycle
 	// Drifted nodes will be replaced, sooner or later.
 	Drifted      bool
 	ControlPlane bool
 	Excluded     bool
 	// Families are those of the primary NIC.
 	Families Families
-	// Room is how many more external addresses the instance can take.
-	Room      int
+	// FreeSlots is how many more external addresses the instance can take.
+	FreeSlots int
 	HostPorts []HostPort
 }
 
@@ -70,61 +87,63 @@ type HostPort struct {
 	Labels    labels.Set
 }
 
-// Demand is one Service's addresses, which stay together.
-type Demand struct {
+// Frontend is what placement needs to know of a set of addresses that move together.
+type Frontend struct {
 	Ports     []servicespec.Port
 	Families  Families
 	Addresses int
 	// NodeSelector is nil when any node will do.
 	NodeSelector labels.Selector
-	// Local limits the Service to the nodes in Endpoints.
+	// Local limits it to the nodes in Endpoints.
 	Local     bool
 	Endpoints sets.Set[string]
-	// Namespace and PodSelector identify the Service's own pods, whose host ports are no clash.
+	// Namespace and PodSelector identify its own pods, whose host ports are no clash.
 	Namespace   string
 	PodSelector labels.Set
 
 	// Holder is the node that has Attached of the addresses, or empty.
 	Holder   string
 	Attached int
-	// HolderSilent means that the holder's kubelet has been silent for longer than this Service allows.
+	// HolderSilent means that the holder's kubelet has been silent for longer than this Frontend allows.
 	HolderSilent bool
-	// Occupied are the nodes on which the ports are taken in this Service's name: those in its status,
-	// and the goal of a move under way.
+	// Occupied are the nodes on which the ports are taken in this Frontend's name: those in its status,
+	// and the target of a move under way.
 	Occupied []string
 	// Refused holds when nodes lately refused the addresses.
 	Refused map[string]time.Time
-	// Pinned demands do not move.
+	// Pinned Frontends do not move.
 	Pinned bool
-	// Stuck demands could not leave their holder at the last try, so they choose last.
-	Stuck bool
-	// Patient demands have moved onto a drifted node already. They leave a marked one only for a node that will last.
-	Patient bool
+	// Blocked Frontends could not leave their holder at the last try, so they choose last.
+	Blocked bool
+	// MovedToDrifted Frontends have moved onto a drifted node already. They leave a disrupted one only for a node that will last.
+	MovedToDrifted bool
 }
 
-// Decision is where a demand belongs.
+// Decision is where a Frontend belongs.
 type Decision struct {
 	// Node is empty when the addresses must be on no node.
 	Node string
-	// Blocked means that another Service has yet to give up a port on Node.
-	Blocked bool
+	// PortBusy means that another Frontend has yet to give up a port on Node.
+	PortBusy bool
 	// HolderServes means that the present holder can carry the traffic meanwhile.
 	HolderServes bool
 	// Cause is what is wrong with the present holder, if anything.
-	Cause Obstacle
+	Cause FilterReason
 	// Unserved says why no node can serve. Node is then a holder that does no harm, or empty.
 	Unserved string
 }
 
-// Place decides for each demand. Where demands compete, the earlier one wins.
-func Place(nodes []Node, demands []Demand, reserved servicespec.PortRanges) []Decision {
-	b := newBoard(nodes, demands, reserved)
-	b.keepHolders()
-	for _, d := range b.movers() {
-		b.move(d)
+// Place decides for each Frontend. Where Frontends compete, the earlier one wins.
+func Place(nodes []Node, frontends []Frontend, reserved servicespec.PortRanges) []Decision {
+	s := newScheduler(nodes, frontends, reserved)
+	s.keepHolders()
+	for _, f := range s.movers() {
+		if n := s.best(f); n != nowhere {
+			s.assign(f, n)
+		}
 	}
-	for d := range demands {
-		b.settle(d)
+	for f := range frontends {
+		s.settle(f)
 	}
-	return b.decisions
+	return s.decisions
 }

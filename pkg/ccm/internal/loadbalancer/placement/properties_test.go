@@ -32,13 +32,13 @@ func drawNodes(t *rapid.T) []Node {
 	nodes := make([]Node, rapid.IntRange(1, 6).Draw(t, "nodes"))
 	for i := range nodes {
 		nodes[i] = Node{
-			Name:     fmt.Sprint("n", i),
-			Labels:   labels.Set{"edge": fmt.Sprint(rapid.Bool().Draw(t, "edge"))},
-			Health:   rapid.SampledFrom([]Health{Healthy, Healthy, Healthy, Doubtful, Unhealthy}).Draw(t, "health"),
-			Outlook:  rapid.SampledFrom([]Outlook{Lasting, Lasting, Lasting, Marked, Deleting}).Draw(t, "outlook"),
-			Families: rapid.SampledFrom([]Families{IPv4 | IPv6, IPv4}).Draw(t, "families"),
-			Room:     rapid.SampledFrom([]int{32, 32, 0, 1, 2}).Draw(t, "room"),
-			Drifted:  rarely(t, "drifted"), ControlPlane: rarely(t, "control plane"), Excluded: rarely(t, "excluded"),
+			Name:      fmt.Sprint("n", i),
+			Labels:    labels.Set{"edge": fmt.Sprint(rapid.Bool().Draw(t, "edge"))},
+			Health:    rapid.SampledFrom([]Health{Healthy, Healthy, Healthy, HealthUnknown, Unhealthy}).Draw(t, "health"),
+			Lifecycle: rapid.SampledFrom([]Lifecycle{Lasting, Lasting, Lasting, Disrupted, Deleting}).Draw(t, "lifecycle"),
+			Families:  rapid.SampledFrom([]Families{IPv4 | IPv6, IPv4}).Draw(t, "families"),
+			FreeSlots: rapid.SampledFrom([]int{32, 32, 0, 1, 2}).Draw(t, "room"),
+			Drifted:   rarely(t, "drifted"), ControlPlane: rarely(t, "control plane"), Excluded: rarely(t, "excluded"),
 		}
 		if rarely(t, "has host port") {
 			nodes[i].HostPorts = []HostPort{{Port: rapid.SampledFrom(ports).Draw(t, "host port")}}
@@ -47,65 +47,65 @@ func drawNodes(t *rapid.T) []Node {
 	return nodes
 }
 
-func drawDemands(t *rapid.T, nodes []Node) []Demand {
+func drawFrontends(t *rapid.T, nodes []Node) []Frontend {
 	name := rapid.Map(rapid.SampledFrom(nodes), func(n Node) string { return n.Name })
-	demands := make([]Demand, rapid.IntRange(1, 7).Draw(t, "demands"))
-	for i := range demands {
-		d := Demand{Ports: rapid.SliceOfNDistinct(rapid.SampledFrom(ports), 1, 2, rapid.ID).Draw(t, "ports"), Families: IPv4, Addresses: 1}
+	frontends := make([]Frontend, rapid.IntRange(1, 7).Draw(t, "frontends"))
+	for i := range frontends {
+		f := Frontend{Ports: rapid.SliceOfNDistinct(rapid.SampledFrom(ports), 1, 2, rapid.ID).Draw(t, "ports"), Families: IPv4, Addresses: 1}
 		if rarely(t, "dual") {
-			d.Families, d.Addresses = IPv4|IPv6, 2
+			f.Families, f.Addresses = IPv4|IPv6, 2
 		}
 		if rarely(t, "selects") {
-			d.NodeSelector = labels.SelectorFromSet(labels.Set{"edge": "true"})
+			f.NodeSelector = labels.SelectorFromSet(labels.Set{"edge": "true"})
 		}
-		if d.Local = rarely(t, "local"); d.Local {
-			d.Endpoints = sets.New(rapid.SliceOfN(name, 0, 2).Draw(t, "endpoints")...)
+		if f.Local = rarely(t, "local"); f.Local {
+			f.Endpoints = sets.New(rapid.SliceOfN(name, 0, 2).Draw(t, "endpoints")...)
 		}
 		if rapid.Bool().Draw(t, "held") {
-			on(name.Draw(t, "holder"))(&d)
+			on(name.Draw(t, "holder"))(&f)
 		}
-		demands[i] = d
+		frontends[i] = f
 	}
-	return demands
+	return frontends
 }
 
 // outcome is a placement, with the rules stated again and simply.
 type outcome struct {
 	nodes     []Node
-	demands   []Demand
+	frontends []Frontend
 	decisions []Decision
 }
 
 func drawOutcome(t *rapid.T) outcome {
 	nodes := drawNodes(t)
-	demands := drawDemands(t, nodes)
-	return outcome{nodes, demands, Place(nodes, demands, reserved)}
+	frontends := drawFrontends(t, nodes)
+	return outcome{nodes, frontends, Place(nodes, frontends, reserved)}
 }
 
-func sharePort(a, b Demand) bool {
+func sharePort(a, b Frontend) bool {
 	return slices.ContainsFunc(a.Ports, func(port servicespec.Port) bool { return slices.Contains(b.Ports, port) })
 }
 
-func allowed(d Demand, n Node) bool {
-	return (!n.Excluded || n.Outlook == Deleting) && (d.NodeSelector == nil || d.NodeSelector.Matches(n.Labels)) &&
-		!slices.ContainsFunc(d.Ports, reserved.Contains) &&
-		!slices.ContainsFunc(n.HostPorts, func(host HostPort) bool { return slices.Contains(d.Ports, host.Port) })
+func allowed(f Frontend, n Node) bool {
+	return (!n.Excluded || n.Lifecycle == Deleting) && (f.NodeSelector == nil || f.NodeSelector.Matches(n.Labels)) &&
+		!slices.ContainsFunc(f.Ports, reserved.Contains) &&
+		!slices.ContainsFunc(n.HostPorts, func(host HostPort) bool { return slices.Contains(f.Ports, host.Port) })
 }
 
-func works(d Demand, n Node) bool {
-	return allowed(d, n) && n.Health != Unhealthy && d.Families&n.Families == d.Families && (!d.Local || d.Endpoints.Has(n.Name))
+func works(f Frontend, n Node) bool {
+	return allowed(f, n) && n.Health != Unhealthy && f.Families&n.Families == f.Families && (!f.Local || f.Endpoints.Has(n.Name))
 }
 
-// uses reports whether demand d is served on a node, or will be.
-func (o outcome) uses(d int, n Node) bool {
-	decision := o.decisions[d]
-	return (decision.Node == n.Name && decision.Unserved == "") || (decision.HolderServes && o.demands[d].Holder == n.Name)
+// uses reports whether frontend f is served on a node, or will be.
+func (o outcome) uses(f int, n Node) bool {
+	decision := o.decisions[f]
+	return (decision.Node == n.Name && decision.Unserved == "") || (decision.HolderServes && o.frontends[f].Holder == n.Name)
 }
 
 func (o outcome) arrivals(n Node) (addresses int) {
-	for d, demand := range o.demands {
-		if o.decisions[d].Node == n.Name && demand.Holder != n.Name {
-			addresses += demand.Addresses
+	for f, frontend := range o.frontends {
+		if o.decisions[f].Node == n.Name && frontend.Holder != n.Name {
+			addresses += frontend.Addresses
 		}
 	}
 	return addresses
@@ -115,34 +115,34 @@ func TestDecisionsBreakNoRule(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		o := drawOutcome(t)
 		for _, n := range o.nodes {
-			if o.arrivals(n) > n.Room {
-				t.Fatalf("%s takes %d addresses and has room for %d", n.Name, o.arrivals(n), n.Room)
+			if o.arrivals(n) > n.FreeSlots {
+				t.Fatalf("%s takes %d addresses and has room for %d", n.Name, o.arrivals(n), n.FreeSlots)
 			}
-			for d, demand := range o.demands {
-				if o.decisions[d].Node == n.Name {
-					o.checkPlace(t, d, demand, n)
+			for f, frontend := range o.frontends {
+				if o.decisions[f].Node == n.Name {
+					o.checkPlace(t, f, frontend, n)
 				}
 			}
 		}
 	})
 }
 
-func (o outcome) checkPlace(t *rapid.T, d int, demand Demand, n Node) {
+func (o outcome) checkPlace(t *rapid.T, f int, frontend Frontend, n Node) {
 	switch {
-	case !allowed(demand, n), o.decisions[d].Unserved == "" && !works(demand, n):
-		t.Fatalf("demand %d is on %s, which cannot serve it", d, n.Name)
-	case demand.Holder != n.Name && (n.Health != Healthy || n.Outlook == Deleting):
-		t.Fatalf("demand %d moves to %s, which is in doubt", d, n.Name)
+	case !allowed(frontend, n), o.decisions[f].Unserved == "" && !works(frontend, n):
+		t.Fatalf("frontend %d is on %s, which cannot serve it", f, n.Name)
+	case frontend.Holder != n.Name && (n.Health != Healthy || n.Lifecycle == Deleting):
+		t.Fatalf("frontend %d moves to %s, which is in doubt", f, n.Name)
 	}
-	for other := range o.demands {
-		if other == d || !sharePort(demand, o.demands[other]) {
+	for other := range o.frontends {
+		if other == f || !sharePort(frontend, o.frontends[other]) {
 			continue
 		}
 		if o.decisions[other].Node == n.Name {
-			t.Fatalf("demands %d and %d clash on %s", d, other, n.Name)
+			t.Fatalf("frontends %d and %d clash on %s", f, other, n.Name)
 		}
-		if o.demands[other].Holder == n.Name && demand.Holder != n.Name && !o.decisions[d].Blocked {
-			t.Fatalf("demand %d may move to %s while %d is still there", d, n.Name, other)
+		if o.frontends[other].Holder == n.Name && frontend.Holder != n.Name && !o.decisions[f].PortBusy {
+			t.Fatalf("frontend %d may move to %s while %d is still there", f, n.Name, other)
 		}
 	}
 }
@@ -150,11 +150,11 @@ func (o outcome) checkPlace(t *rapid.T, d int, demand Demand, n Node) {
 func TestHealthyAddressNeverMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		o := drawOutcome(t)
-		for d, demand := range o.demands {
+		for f, frontend := range o.frontends {
 			for _, n := range o.nodes {
-				contested := slices.ContainsFunc(o.demands[:d], func(other Demand) bool { return other.Holder == n.Name && sharePort(demand, other) })
-				if demand.Holder == n.Name && works(demand, n) && n.Outlook == Lasting && !contested && o.decisions[d].Node != n.Name {
-					t.Fatalf("demand %d leaves %s", d, n.Name)
+				contested := slices.ContainsFunc(o.frontends[:f], func(other Frontend) bool { return other.Holder == n.Name && sharePort(frontend, other) })
+				if frontend.Holder == n.Name && works(frontend, n) && n.Lifecycle == Lasting && !contested && o.decisions[f].Node != n.Name {
+					t.Fatalf("frontend %d leaves %s", f, n.Name)
 				}
 			}
 		}
@@ -164,17 +164,17 @@ func TestHealthyAddressNeverMoves(t *testing.T) {
 func TestNoAddressIsLeftOffANodeThatCouldServeIt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		o := drawOutcome(t)
-		for d, demand := range o.demands {
-			if o.decisions[d].Node == "" && o.decisions[d].Unserved == "" {
-				t.Fatalf("demand %d has no node and no reason", d)
+		for f, frontend := range o.frontends {
+			if o.decisions[f].Node == "" && o.decisions[f].Unserved == "" {
+				t.Fatalf("frontend %d has no node and no reason", f)
 			}
 			for _, n := range o.nodes {
-				free := n.Health == Healthy && n.Outlook != Deleting && o.arrivals(n)+demand.Addresses <= n.Room
-				for other := range o.demands {
-					free = free && (other == d || !o.uses(other, n) || !sharePort(demand, o.demands[other]))
+				free := n.Health == Healthy && n.Lifecycle != Deleting && o.arrivals(n)+frontend.Addresses <= n.FreeSlots
+				for other := range o.frontends {
+					free = free && (other == f || !o.uses(other, n) || !sharePort(frontend, o.frontends[other]))
 				}
-				if o.decisions[d].Unserved != "" && free && works(demand, n) {
-					t.Fatalf("demand %d is unserved, though %s could serve it", d, n.Name)
+				if o.decisions[f].Unserved != "" && free && works(frontend, n) {
+					t.Fatalf("frontend %d is unserved, though %s could serve it", f, n.Name)
 				}
 			}
 		}
@@ -185,50 +185,50 @@ func TestCarryingOutDecisionsComesToRest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		o := drawOutcome(t)
 		for round := 0; o.carryOut(); round++ {
-			if round > 2*len(o.demands) {
+			if round > 2*len(o.frontends) {
 				t.Fatal("addresses are still moving")
 			}
-			o.decisions = Place(o.nodes, o.demands, reserved)
+			o.decisions = Place(o.nodes, o.frontends, reserved)
 		}
 	})
 }
 
-// carryOut moves the demands as the reconciler would, and reports whether any moved.
+// carryOut moves the frontends as the reconciler would, and reports whether any moved.
 func (o outcome) carryOut() (moved bool) {
-	for d, decision := range o.decisions {
-		demand, target := &o.demands[d], decision.Node
-		if decision.Blocked {
+	for f, decision := range o.decisions {
+		frontend, target := &o.frontends[f], decision.Node
+		if decision.PortBusy {
 			if target = ""; decision.HolderServes {
 				continue
 			}
 		}
 		for n := range o.nodes {
-			if o.nodes[n].Name == demand.Holder {
-				o.nodes[n].Room += demand.Addresses
+			if o.nodes[n].Name == frontend.Holder {
+				o.nodes[n].FreeSlots += frontend.Addresses
 			}
 			if o.nodes[n].Name == target {
-				o.nodes[n].Room -= demand.Addresses
+				o.nodes[n].FreeSlots -= frontend.Addresses
 			}
 		}
-		moved = moved || target != demand.Holder
-		on(target)(demand)
+		moved = moved || target != frontend.Holder
+		on(target)(frontend)
 	}
 	return moved
 }
 
 func TestAddressesSpreadEvenly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		nodes, demands := make([]Node, rapid.IntRange(1, 8).Draw(t, "nodes")), make([]Demand, rapid.IntRange(0, 30).Draw(t, "demands"))
+		nodes, frontends := make([]Node, rapid.IntRange(1, 8).Draw(t, "nodes")), make([]Frontend, rapid.IntRange(0, 30).Draw(t, "frontends"))
 		for i := range nodes {
 			nodes[i] = node(fmt.Sprint("n", i))
 		}
-		for i := range demands {
-			demands[i] = demand(int32(1000 + i))
+		for i := range frontends {
+			frontends[i] = frontend(int32(1000 + i))
 		}
-		o := outcome{nodes, demands, Place(nodes, demands, nil)}
+		o := outcome{nodes, frontends, Place(nodes, frontends, nil)}
 		for _, n := range nodes {
-			if extra := o.arrivals(n) - len(demands)/len(nodes); extra < 0 || extra > 1 {
-				t.Fatalf("%s has %d of %d addresses", n.Name, o.arrivals(n), len(demands))
+			if extra := o.arrivals(n) - len(frontends)/len(nodes); extra < 0 || extra > 1 {
+				t.Fatalf("%s has %d of %d addresses", n.Name, o.arrivals(n), len(frontends))
 			}
 		}
 	})

@@ -1,0 +1,195 @@
+// Package firewall reads and writes the firewall rules of the project's VPCs.
+//
+// The API (vpc_firewall_rules_update) can only replace a VPC's whole rule set, and takes no version to compare, so
+// two writes that overlap lose each other's rules. So writes take turns, each starts from a fresh read and keeps
+// every rule that is not its owner's, and none is sent unless our own rules must change.
+package firewall
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+const (
+	// rulesMaxAge is how long a rule of ours that someone removed can go unnoticed.
+	rulesMaxAge = time.Minute
+	// readBackoff is how long callers get the error of a failed read, instead of each trying in turn.
+	readBackoff = 2 * time.Second
+)
+
+// Firewall is a process's one way to the rules of the project's VPCs, which it addresses by name.
+type Firewall struct {
+	client          *oxide.Client
+	clock           clock.PassiveClock
+	written, failed prometheus.Counter
+
+	// turn guards the fields of this block, and is held across requests.
+	turn     *semaphore.Weighted
+	seen     map[string]ruleSet
+	failure  error
+	failedAt time.Time
+
+	mu sync.Mutex
+	// waiting holds the openings of callers that wait for their turn. One write serves them all.
+	waiting map[types.UID]firewallrules.Opening
+}
+
+type ruleSet struct {
+	rules  []oxide.FirewallRule
+	readAt time.Time
+}
+
+// New returns a Firewall that has read nothing yet.
+func New(client *oxide.Client, clk clock.PassiveClock, registerer prometheus.Registerer) *Firewall {
+	writes := promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{
+		Name: "oxide_firewall_writes_total",
+		Help: "Replacements of a VPC's firewall rules, by result.",
+	}, []string{"result"})
+	return &Firewall{
+		client: client, clock: clk, written: writes.WithLabelValues("success"), failed: writes.WithLabelValues("error"),
+		turn: semaphore.NewWeighted(1), seen: map[string]ruleSet{}, waiting: map[types.UID]firewallrules.Opening{},
+	}
+}
+
+// Apply makes the owner's rules match the opening, in its holders' VPCs and in any other known to have rules of the owner.
+// An opening with nothing but an owner removes them.
+func (f *Firewall) Apply(ctx context.Context, opening firewallrules.Opening) error {
+	f.mu.Lock()
+	f.waiting[opening.Owner.UID] = opening
+	f.mu.Unlock()
+	defer func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.waiting, opening.Owner.UID)
+	}()
+	if err := f.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer f.turn.Release(1)
+	for _, vpc := range f.vpcsOf(opening) {
+		if err := f.apply(ctx, vpc, opening); err != nil {
+			return fmt.Errorf("updating the firewall of VPC %s: %w", vpc, err)
+		}
+	}
+	return nil
+}
+
+func (f *Firewall) vpcsOf(opening firewallrules.Opening) []string {
+	vpcs := sets.New[string]()
+	for _, host := range opening.Holders {
+		vpcs.Insert(host.VPC)
+	}
+	for vpc, set := range f.seen {
+		if slices.ContainsFunc(set.rules, func(rule oxide.FirewallRule) bool { return opening.Owner.Owns(rule.Description) }) {
+			vpcs.Insert(vpc)
+		}
+	}
+	return sets.List(vpcs)
+}
+
+func (f *Firewall) apply(ctx context.Context, vpc string, opening firewallrules.Opening) error {
+	if _, differs := merge(f.seen[vpc].rules, vpc, opening); !differs && f.isFresh(vpc) {
+		return nil
+	}
+	current, err := f.read(ctx, vpc)
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	waiting := slices.Collect(maps.Values(f.waiting))
+	f.mu.Unlock()
+	merged, changed := merge(current, vpc, waiting...)
+	if len(merged) > oxide.MaxFirewallRules {
+		merged, changed = merge(current, vpc, opening)
+	}
+	if len(merged) > oxide.MaxFirewallRules {
+		return fmt.Errorf("it would have %d rules, and the rack allows %d", len(merged), oxide.MaxFirewallRules)
+	}
+	if !changed {
+		return nil
+	}
+	stored, err := f.client.VPCFirewallRulesUpdate(ctx, vpc, merged)
+	if err != nil {
+		f.failed.Inc()
+		// The write may have been stored all the same, so its owners have to look here again.
+		f.seen[vpc] = ruleSet{rules: slices.Concat(current, merged)}
+		return err
+	}
+	f.written.Inc()
+	f.seen[vpc] = ruleSet{stored, f.clock.Now()}
+	return nil
+}
+
+func (f *Firewall) isFresh(vpc string) bool { return f.clock.Since(f.seen[vpc].readAt) < rulesMaxAge }
+
+func (f *Firewall) read(ctx context.Context, vpc string) ([]oxide.FirewallRule, error) {
+	if f.clock.Since(f.failedAt) < readBackoff {
+		return nil, f.failure
+	}
+	rules, err := f.client.VPCFirewallRulesView(ctx, vpc)
+	if err != nil {
+		f.failure, f.failedAt = err, f.clock.Now()
+		return nil, err
+	}
+	f.seen[vpc] = ruleSet{rules, f.clock.Now()}
+	return rules, nil
+}
+
+// Rules returns a VPC's rules as they were lately. Callers must not change them.
+func (f *Firewall) Rules(ctx context.Context, vpc string) ([]oxide.FirewallRule, error) {
+	if err := f.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer f.turn.Release(1)
+	return f.recent(ctx, vpc)
+}
+
+func (f *Firewall) recent(ctx context.Context, vpc string) ([]oxide.FirewallRule, error) {
+	if f.isFresh(vpc) {
+		return f.seen[vpc].rules, nil
+	}
+	return f.read(ctx, vpc)
+}
+
+// Owners returns the cluster's Services, by UID, that have rules in any of the project's VPCs.
+func (f *Firewall) Owners(ctx context.Context, cluster string) (map[types.UID]ownership.Mark, error) {
+	vpcs, err := f.client.VPCList(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer f.turn.Release(1)
+	maps.DeleteFunc(f.seen, func(name string, _ ruleSet) bool {
+		return !slices.ContainsFunc(vpcs, func(vpc oxide.VPC) bool { return vpc.Name == name })
+	})
+	owners := map[types.UID]ownership.Mark{}
+	for _, vpc := range vpcs {
+		rules, err := f.recent(ctx, vpc.Name)
+		if err != nil {
+			return nil, err
+		}
+		for _, rule := range rules {
+			if mark, ours := ownership.Ours(rule.Description, cluster, ownership.Service); ours {
+				owners[mark.UID] = mark
+			}
+		}
+	}
+	return owners, nil
+}

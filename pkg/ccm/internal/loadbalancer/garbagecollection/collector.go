@@ -1,0 +1,191 @@
+// Package garbagecollection gives up the addresses and firewall rules of Services that have gone.
+//
+// A Service's finalizer (k8s.io/cloud-provider/controllers/service) normally keeps it until we have cleaned up. But
+// someone can remove the finalizer, and the rack's addresses are finite. A Service is also missing when its cluster
+// is being restored from a backup, and then its address, which DNS points at, must survive. So only what has our mark
+// is collected, under the grace period and the breaker of package orphan, and after a last look at the API server.
+package garbagecollection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/orphan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
+)
+
+// Collections are half a grace period apart, within these bounds.
+const (
+	shortestInterval = 5 * time.Second
+	longestInterval  = 2 * time.Minute
+)
+
+// Collector collects for one cluster.
+type Collector struct {
+	ClusterID   string
+	GracePeriod time.Duration
+	ReportOnly  bool
+	Kube        kubernetes.Interface
+	Services    corelisters.ServiceLister
+	Addresses   ipam.Client
+	// Firewall is nil if rules may not be written.
+	Firewall *firewall.Firewall
+	// IsNode reports whether an instance is a Node of the cluster, and IsShown whether an address is in some Service's status.
+	IsNode          func(instanceID string) bool
+	IsShown         func(netip.Addr) bool
+	Clock           clock.PassiveClock
+	Collected       prometheus.Counter
+	Orphans, Halted prometheus.Gauge
+
+	timer orphan.Timer[plan.Key]
+}
+
+// resources is what one Frontend has on the rack.
+type resources struct {
+	owner     ownership.Mark
+	addresses []ipam.Address
+	hasRules  bool
+}
+
+// Collect looks once, and returns the time until it should again.
+func (c *Collector) Collect(ctx context.Context) time.Duration {
+	interval := min(max(c.GracePeriod/2, shortestInterval), longestInterval)
+	if err := c.collect(ctx, interval); err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Collecting floating IPs and firewall rules")
+	}
+	return interval
+}
+
+func (c *Collector) collect(ctx context.Context, maxAge time.Duration) error {
+	// The rack is read before the cluster, so that everything on it has an owner that the cluster has seen.
+	all, err := c.list(ctx, maxAge)
+	if err != nil {
+		return err
+	}
+	orphans, missing := c.findOrphans(all)
+	if orphan.TooMany(missing, len(all)) {
+		c.Halted.Set(1)
+		c.timer.Reset()
+		return fmt.Errorf("%d of the %d Services with addresses or rules on the rack are gone, as after a restore or in a clone of the cluster: nothing is collected",
+			missing, len(all))
+	}
+	c.Halted.Set(0)
+	c.timer.Observe(c.Clock.Now(), slices.Collect(maps.Keys(orphans)))
+	var errs []error
+	for key, left := range orphans {
+		switch {
+		case c.timer.Age(c.Clock.Now(), key) < c.GracePeriod:
+		case c.ReportOnly:
+			klog.FromContext(ctx).Info("A Service is gone, and what it had is not collected under --gc-report-only", "service", left.owner.Name)
+		default:
+			if err := c.dispose(ctx, left); !errors.Is(err, ipam.ErrStale) {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Collector) list(ctx context.Context, maxAge time.Duration) (map[plan.Key]resources, error) {
+	if err := c.Addresses.Refresh(ctx, maxAge); err != nil {
+		return nil, err
+	}
+	all := map[plan.Key]resources{}
+	for _, address := range c.Addresses.Cached() {
+		if mark, ours := ownership.Ours(address.Description, c.ClusterID, ownership.Service); ours && !ipam.IsReleased(mark) {
+			all[mark.UID] = resources{owner: mark, addresses: append(all[mark.UID].addresses, address)}
+		}
+	}
+	if c.Firewall == nil {
+		return all, nil
+	}
+	owners, err := c.Firewall.Owners(ctx, c.ClusterID)
+	for key, mark := range owners {
+		all[key] = resources{owner: mark, addresses: all[key].addresses, hasRules: true}
+	}
+	return all, err
+}
+
+// findOrphans also counts the owners that are missing. That leaves out those that have been restored:
+// a Service with a new UID has taken their place, and shows all their addresses.
+func (c *Collector) findOrphans(all map[plan.Key]resources) (orphans map[plan.Key]resources, missing int) {
+	orphans, addresses := map[plan.Key]resources{}, 0
+	for key, left := range all {
+		namespace, name, _ := strings.Cut(left.owner.Name, "/")
+		service, err := c.Services.Services(namespace).Get(name)
+		if err == nil && isOwner(service, left.owner) {
+			continue
+		}
+		orphans[key], addresses = left, addresses+len(left.addresses)
+		if err != nil || !servicespec.IsOurs(service) ||
+			slices.ContainsFunc(left.addresses, func(address ipam.Address) bool { return !slices.Contains(plan.Shown(service), address.IP) }) {
+			missing++
+		}
+	}
+	c.Orphans.Set(float64(addresses))
+	return orphans, missing
+}
+
+func isOwner(service *corev1.Service, owner ownership.Mark) bool {
+	return plan.KeyOf(service) == owner.UID && plan.MayHaveAddresses(service)
+}
+
+func (c *Collector) dispose(ctx context.Context, left resources) error {
+	namespace, name, _ := strings.Cut(left.owner.Name, "/")
+	service, err := c.Kube.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
+	if (err == nil && isOwner(service, left.owner)) || (err != nil && !apierrors.IsNotFound(err)) {
+		return err
+	}
+	for _, address := range left.addresses {
+		// A restored Service has a new UID, and takes over the address that its status shows.
+		if err == nil && slices.Contains(plan.Shown(service), address.IP) {
+			continue
+		}
+		if err := c.free(ctx, address); err != nil {
+			return err
+		}
+		c.Collected.Inc()
+	}
+	if !left.hasRules {
+		return nil
+	}
+	return c.Firewall.Apply(ctx, firewallrules.Opening{Owner: left.owner})
+}
+
+func (c *Collector) free(ctx context.Context, known ipam.Address) error {
+	address, err := c.Addresses.Confirm(ctx, known)
+	mark, _ := ownership.ParseMark(address.Description)
+	switch {
+	case err != nil:
+		return err
+	case address.InstanceID == "":
+	case !c.IsNode(address.InstanceID):
+		return fmt.Errorf("floating IP %s has no Service, but is in use on instance %s, which is not a Node of this cluster: it is not collected", address.Name, address.InstanceID)
+	// Another Service may have borrowed a kept address since its owner went.
+	case !mark.Keep || !c.IsShown(address.IP):
+		if err := c.Addresses.Detach(ctx, address); err != nil {
+			return fmt.Errorf("detaching floating IP %s: %w", address.Name, err)
+		}
+	}
+	return c.Addresses.Free(ctx, address, mark)
+}
