@@ -106,6 +106,8 @@ func TestCRDsAndTheirObjectsOutliveEveryChangeOfTheRelease(t *testing.T) {
 		nodePools  = `crd nodepools.karpenter.sh`
 	)
 	r.output("kubectl create namespace oxide && kubectl label namespace oxide pod-security.kubernetes.io/enforce=restricted")
+	// So that the upgrade has a schema to change, whether or not one has changed since.
+	r.output(`sed -i.old 's/name: Ready$/name: WasReady/' "$RELEASED"/files/crds/*oxidenodeclasses.yaml`)
 	r.output(`helm install provider "$RELEASED" --set registry="$REGISTRY" --set flags.oxide-qps=20 --wait`)
 	r.apply(storedObjects)
 	before := r.output(identities)
@@ -120,6 +122,9 @@ func TestCRDsAndTheirObjectsOutliveEveryChangeOfTheRelease(t *testing.T) {
 	marks := r.output(`kubectl get crds -o 'jsonpath={.items[*].metadata.annotations.argocd\.argoproj\.io/sync-options}'`)
 	r.must(want("CRDs marked for Argo CD", strings.Count(marks, "Prune=false,Delete=false"), 5))
 	r.must(want("left of the hook", r.output("kubectl get -n oxide jobs,serviceaccounts,clusterroles,clusterrolebindings -o name | grep -e -crds || true"), ""))
+	if output, err := r.try("helm rollback provider 1"); err == nil || !strings.Contains(output, "conflict") {
+		t.Errorf("a rollback that would downgrade a CRD ended with %v:\n%s", err, output)
+	}
 	keeps("helm rollback provider 1 --force-conflicts")
 	keeps(upgrade + `--set registry="$REGISTRY" --set crds.install=false`)
 	r.must(want("hooks run", len(r.kubelet.jobOutput), 1))
@@ -136,6 +141,8 @@ func TestCRDsAndTheirObjectsOutliveEveryChangeOfTheRelease(t *testing.T) {
 	keeps("kubectl oxide crds | kubectl apply --server-side --force-conflicts -f -")
 	r.must(want("the later field is still defined", strings.Contains(r.output("kubectl get -o json "+nodePools), `"later"`), false))
 	keeps("helm rollback provider")
+	keeps(shellBlocks(t, "gitops.md", "Argo CD")[0])
+	keeps(`helm upgrade provider "$RELEASED" --set crds.install=false`)
 	keeps("helm uninstall provider")
 	keeps(`helm install provider charts/karpenter-provider-oxide --set registry="$REGISTRY"`)
 }

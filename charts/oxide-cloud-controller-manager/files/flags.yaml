@@ -20,7 +20,6 @@ featureGates:
 - ConcurrentWatchObjectDecode
 - ConsistentListFromCache
 - ConstrainedImpersonation
-- ContextualLogging
 - ControllerManagerReleaseLeaderElectionLockOnExit
 - CoordinatedLeaderElection
 - DeclarativeValidation
@@ -29,8 +28,6 @@ featureGates:
 - DetectCacheInconsistency
 - KMSv1
 - ListFromCacheSnapshot
-- LoggingAlphaOptions
-- LoggingBetaOptions
 - ManifestBasedAdmissionControlConfig
 - MutatingAdmissionPolicy
 - NativeHistograms
