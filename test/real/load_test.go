@@ -12,6 +12,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/test/internal/guide"
@@ -53,23 +55,24 @@ func TestUnderLoad(t *testing.T) {
 func (l *lab) deleteLeader(lease string) func(*testing.T, netip.Addr) {
 	return func(t *testing.T, _ netip.Addr) {
 		leader := func() string {
-			return l.run(t, "kubectl get lease %s --namespace kube-system --output jsonpath={.spec.holderIdentity}", lease)
+			found, err := l.Clientset.CoordinationV1().Leases("kube-system").Get(t.Context(), lease, metav1.GetOptions{})
+			must(t, err)
+			return ptr.Deref(found.Spec.HolderIdentity, "")
 		}
 		old := leader()
 		// A pod on the host's network has its node's name, so only its log tells which replica leads.
-		var deleted int
+		var leaders []string
 		for pod := range strings.FieldsSeq(l.run(t, "kubectl get pods --namespace kube-system --output name")) {
 			_, err := l.shell.Run(t.Context(), fmt.Sprintf(
 				"kubectl logs --namespace kube-system %s | grep -i 'successfully acquired lease.*%s' >/dev/null", pod, lease))
 			if err == nil {
-				l.run(t, "kubectl delete --namespace kube-system %s", pod)
-				deleted++
+				leaders = append(leaders, pod)
 			}
 		}
-		must(t, want("leaders deleted", deleted, 1))
+		must(t, want("leaders", len(leaders), 1))
+		l.run(t, "kubectl delete --namespace kube-system %s", leaders[0])
 		began := time.Now()
 		eventually(t, "another leader", func() error {
-			time.Sleep(time.Second)
 			return want("the lease has the old holder or none", slices.Contains([]string{old, ""}, leader()), false)
 		})
 		t.Logf("another replica led %.0f s after the pod was gone", time.Since(began).Seconds())
