@@ -2,9 +2,13 @@ package rack
 
 import (
 	"cmp"
+	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
+	"time"
 )
 
 // InstanceSpec asks for an instance that someone else made. Only Name is required.
@@ -38,39 +42,11 @@ type DiskSpec struct {
 // AddInstance adds an instance that is running at once, unless it is to be stopped.
 func (r *Rack) AddInstance(spec InstanceSpec) (Instance, error) {
 	defer r.lock()()
-	inst, err := r.addInstance(spec, nil)
+	inst, err := r.nexus.addInstance(spec, nil)
 	if err != nil {
 		return Instance{}, err
 	}
 	return inst.export(), nil
-}
-
-func (r *Rack) addInstance(spec InstanceSpec, fixed *FixedNode) (*instance, error) {
-	p, err := r.ensureProject(spec.Project)
-	if err != nil {
-		return nil, err
-	}
-	if spec.Subnet == "" && p == r.project && len(r.config.Subnets) > 0 {
-		spec.Subnet = cmp.Or(r.config.Subnets[0].VPC, "default") + "/" + r.config.Subnets[0].Name
-	}
-	inst, err := r.buildInstance(origin{project: p}, spec.body())
-	if err != nil {
-		return nil, err
-	}
-	if !spec.Stopped {
-		if err := r.reserve(inst); err != nil {
-			r.undoCreate(inst)
-			r.instances.remove(inst)
-			return nil, err
-		}
-	}
-	inst.fixed = fixed
-	r.finishInstance(inst)
-	if !spec.Stopped {
-		inst.state, inst.wantsToRun = Running, true
-		r.boot(inst)
-	}
-	return inst, nil
 }
 
 func (spec InstanceSpec) body() instanceCreate {
@@ -104,20 +80,20 @@ func blankDisk() diskBackend {
 // Its disks stay.
 func (r *Rack) RemoveInstance(nameOrID string) error {
 	return r.withInstance(nameOrID, func(inst *instance) error {
-		r.release(inst)
-		r.setState(inst, Stopped)
-		return r.destroy(inst)
+		r.nexus.capacity.release(inst)
+		r.nexus.lifecycle.setState(inst, Stopped)
+		return r.nexus.destroy(inst)
 	})
 }
 
 // AddDisk adds a disk.
 func (r *Rack) AddDisk(spec DiskSpec) (Disk, error) {
 	defer r.lock()()
-	p, err := r.ensureProject(spec.Project)
+	p, err := r.nexus.ensureProject(spec.Project)
 	if err != nil {
 		return Disk{}, err
 	}
-	d, err := r.buildDisk(origin{project: p}, diskCreate{spec.Name, spec.Description, uint64(cmp.Or(spec.Size, 10*GiB)), blankDisk()})
+	d, err := r.nexus.buildDisk(origin{project: p}, diskCreate{spec.Name, spec.Description, uint64(cmp.Or(spec.Size, 10*GiB)), blankDisk()})
 	if err != nil {
 		return Disk{}, err
 	}
@@ -132,13 +108,13 @@ func (r *Rack) AddFloatingIP(spec Address) (FloatingIP, error) {
 	if err != nil {
 		return FloatingIP{}, err
 	}
-	f, err := r.buildFloatingIP(origin{project: r.project}, floatingIPCreate{spec.Name, spec.Description, allocator})
+	f, err := r.nexus.buildFloatingIP(origin{project: r.nexus.project}, floatingIPCreate{spec.Name, spec.Description, allocator})
 	if err != nil {
 		return FloatingIP{}, err
 	}
-	if err := r.move(f, spec.Instance); err != nil {
+	if err := r.nexus.move(f, spec.Instance); err != nil {
 		f.pool.addresses.release(f.ip)
-		r.floatingIPs.remove(f)
+		r.nexus.floatingIPs.remove(f)
 		return FloatingIP{}, err
 	}
 	return f.export(), nil
@@ -160,24 +136,11 @@ func (spec Address) allocator() (addressAllocator, error) {
 // Both are given by name or ID.
 func (r *Rack) MoveFloatingIP(floatingIP, instance string) error {
 	defer r.lock()()
-	f, err := r.floatingIPs.find(r.project.ID, floatingIP)
+	f, err := r.nexus.floatingIPs.find(r.nexus.project.ID, floatingIP)
 	if err != nil {
 		return err
 	}
-	return r.move(f, instance)
-}
-
-func (r *Rack) move(f *floatingIP, nameOrID string) error {
-	if nameOrID == "" {
-		f.detach()
-		return nil
-	}
-	inst, err := r.instances.find(r.project.ID, nameOrID)
-	if err != nil {
-		return err
-	}
-	f.detach()
-	return f.attach(inst)
+	return r.nexus.move(f, instance)
 }
 
 // AddGroup adds an anti-affinity group with no members.
@@ -186,13 +149,13 @@ func (r *Rack) AddGroup(spec Group) (Group, error) {
 	if err := checkChoice("policy", spec.Policy, "allow", "fail"); err != nil {
 		return Group{}, err
 	}
-	id, err := declare(r, &r.groups, r.project, spec.ID, spec.Name)
+	id, err := declare(r.nexus, &r.nexus.groups, r.nexus.project, spec.ID, spec.Name)
 	if err != nil {
 		return Group{}, err
 	}
 	id.Description = spec.Description
 	g := &group{identity: id, policy: cmp.Or(spec.Policy, "allow")}
-	r.groups.add(g)
+	r.nexus.groups.add(g)
 	return g.export(), nil
 }
 
@@ -204,32 +167,72 @@ func (r *Rack) AddImage(spec Image) (Image, error) {
 	}
 	var owner *project
 	if spec.Scope == "project" {
-		owner = r.project
+		owner = r.nexus.project
 	}
-	id, err := declare(r, &r.images, owner, spec.ID, spec.Name)
+	id, err := declare(r.nexus, &r.nexus.images, owner, spec.ID, spec.Name)
 	if err != nil {
 		return Image{}, err
 	}
 	if spec.Created.IsZero() {
-		spec.Created = r.afterAllImages()
+		spec.Created = r.nexus.afterAllImages()
 	}
 	// Real images are seldom a whole number of GiB.
 	spec.ID, spec.Scope, spec.Size = id.ID, cmp.Or(spec.Scope, "silo"), cmp.Or(spec.Size, 3584*MiB)
 	id.TimeCreated, id.TimeModified = spec.Created.UTC(), spec.Created.UTC()
-	r.images.add(&image{id, spec})
+	r.nexus.images.add(&image{id, spec})
 	return spec, nil
 }
 
 // SetFirewall replaces a VPC's rules as an administrator might. [Rack.Leftovers] then compares with these.
 func (r *Rack) SetFirewall(vpcName string, rules []FirewallRule) error {
 	defer r.lock()()
-	v, err := r.vpcs.find(r.project.ID, vpcName)
+	v, err := r.nexus.vpcs.find(r.nexus.project.ID, vpcName)
 	if err != nil {
 		return err
 	}
-	if err := r.replaceRules(v, rules); err != nil {
+	if err := r.nexus.replaceRules(v, rules); err != nil {
 		return fmt.Errorf("setting the firewall of %s: %w", vpcName, err)
 	}
 	v.firstRules = v.exportRules()
+	return nil
+}
+
+// AddToken makes a new user and returns their token. The zero time never expires.
+func (r *Rack) AddToken(roles Roles, expires time.Time) string {
+	defer r.lock()()
+	var secret [20]byte
+	_, _ = r.nexus.random.source.Read(secret[:]) // It never fails.
+	u := &user{
+		identity: r.nexus.newIdentity(nil, "operator", ""), group: r.nexus.newIdentity(nil, "operators", ""), token: r.nexus.newIdentity(nil, "", ""),
+		secret: "oxide-token-" + hex.EncodeToString(secret[:]), expires: expires, roles: roles,
+	}
+	r.nexus.users = append(r.nexus.users, u)
+	return u.secret
+}
+
+// RevokeToken makes a token answer 401 from now on.
+func (r *Rack) RevokeToken(token string) error {
+	return r.withUser(token, func(u *user) { r.nexus.users = without(r.nexus.users, u) })
+}
+
+// SetRoles changes the roles of a token's user.
+func (r *Rack) SetRoles(token string, roles Roles) error {
+	return r.withUser(token, func(u *user) { u.roles = roles })
+}
+
+// SetProjectAccess takes the project from all users, or gives it back. Without access, the project
+// and everything in it answers 404, just as if it had been deleted.
+func (r *Rack) SetProjectAccess(allowed bool) {
+	defer r.lock()()
+	r.nexus.projectHidden = !allowed
+}
+
+func (r *Rack) withUser(token string, do func(*user)) error {
+	defer r.lock()()
+	i := slices.IndexFunc(r.nexus.users, func(u *user) bool { return u.secret == token })
+	if i < 0 {
+		return errors.New("the rack has no such token")
+	}
+	do(r.nexus.users[i])
 	return nil
 }

@@ -1,6 +1,9 @@
 package rack
 
-import "net/netip"
+import (
+	"fmt"
+	"net/netip"
+)
 
 // addressBlock hands out the lowest free address, so a freed address is soon someone else's.
 type addressBlock struct {
@@ -60,4 +63,13 @@ func versionOf(ip netip.Addr) string {
 		return "v4"
 	}
 	return "v6"
+}
+
+// parseBlock reads a CIDR block of an IP version, or of either if version is empty.
+func parseBlock(key, text, version string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil || (version != "" && versionOf(prefix.Addr()) != version) {
+		return prefix, fmt.Errorf("%s: %q is not an IP%s block in CIDR form", key, text, version)
+	}
+	return prefix.Masked(), nil
 }

@@ -53,7 +53,7 @@ var controls = map[string]func(control) (any, error){
 	"DELETE instances/*":         byName((*Rack).RemoveInstance),
 }
 
-func (r *Rack) serveControl(req *http.Request, path string, body []byte) reply {
+func serveControl(r *Rack, req *http.Request, path string, body []byte) reply {
 	// Controls need no token, so they are closed to web pages, which can reach loopback but must say so.
 	if req.Header.Get("Origin") != "" {
 		return errorReply(statusError(http.StatusForbidden))
@@ -104,7 +104,7 @@ func (c control) addToken() (any, error) {
 	body := struct {
 		Roles Roles         `yaml:"roles"`
 		TTL   time.Duration `yaml:"ttl"`
-	}{Roles: c.config.Roles}
+	}{Roles: c.Config().Roles}
 	if err := c.decode(&body); err != nil {
 		return nil, err
 	}

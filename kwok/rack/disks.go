@@ -124,9 +124,9 @@ func deleteDisk(c *call) error {
 	return nil
 }
 
-func (r *Rack) dropDisk(d *disk) {
-	r.disks.remove(d)
-	r.used.Storage -= d.size
+func (nx *nexus) dropDisk(d *disk) {
+	nx.disks.remove(d)
+	nx.capacity.used.Storage -= d.size
 	if d.sled != nil {
 		d.sled.freeOnDrive[d.drive] += d.size
 	}
@@ -139,32 +139,32 @@ func (r *Rack) dropDisk(d *disk) {
 	}
 }
 
-func (r *Rack) buildDisk(from origin, body diskCreate) (*disk, error) {
+func (nx *nexus) buildDisk(from origin, body diskCreate) (*disk, error) {
 	d := &disk{size: Bytes(body.Size), state: diskCreating, local: body.Backend.Type == "local", blockSize: localBlockSize}
 	if body.Backend.Type == "" {
 		return nil, missingField("disk_backend")
 	}
 	var err error
 	if !d.local {
-		if err = r.fillDisk(from, d, body.Backend.Source); err != nil {
+		if err = nx.fillDisk(from, d, body.Backend.Source); err != nil {
 			return nil, err
 		}
 	}
-	if err = r.checkDiskSize(d); err != nil {
+	if err = nx.checkDiskSize(d); err != nil {
 		return nil, err
 	}
-	if d.identity, err = claimName(r, &r.disks, from, body.Name, body.Description); err != nil {
+	if d.identity, err = claimName(nx, &nx.disks, from, body.Name, body.Description); err != nil {
 		return nil, err
 	}
-	if r.provisioned().Storage+d.size > r.quota.Storage {
+	if nx.capacity.provisioned().Storage+d.size > nx.capacity.quota.Storage {
 		return nil, overQuota("Storage", "storage", "remove unneeded disks and snapshots")
 	}
-	r.used.Storage += d.size
-	r.disks.add(d)
+	nx.capacity.used.Storage += d.size
+	nx.disks.add(d)
 	return d, nil
 }
 
-func (r *Rack) checkDiskSize(d *disk) error {
+func (nx *nexus) checkDiskSize(d *disk) error {
 	switch {
 	case d.size < GiB:
 		return badValue("size", "total size must be at least 1 GiB")
@@ -172,22 +172,22 @@ func (r *Rack) checkDiskSize(d *disk) error {
 		return badValue("size", "total size must be a multiple of 1 GiB")
 	case !d.local && d.size > maxDistributedDisk:
 		return badValue("size", "total size must be less than 1023 GiB")
-	case d.local && !slices.ContainsFunc(r.sleds, func(s *sled) bool { return s.driveSize >= d.size }):
+	case d.local && !slices.ContainsFunc(nx.capacity.sleds, func(s *sled) bool { return s.driveSize >= d.size }):
 		return badValue("size", "requested size is too large to fit on any physical disk")
 	}
 	return nil
 }
 
-func (r *Rack) fillDisk(from origin, d *disk, source diskSource) error {
+func (nx *nexus) fillDisk(from origin, d *disk, source diskSource) error {
 	d.blockSize, d.readOnly = imageBlockSize, source.ReadOnly
 	switch {
 	case source.Type == "blank" && slices.Contains([]int{512, 2048, 4096}, source.BlockSize):
 		d.blockSize, d.readOnly = source.BlockSize, false
 		return nil
 	case source.Type == "image" && source.ImageID != "":
-		return r.fillFromImage(from, d, source.ImageID)
+		return nx.fillFromImage(from, d, source.ImageID)
 	case source.Type == "snapshot" && source.SnapshotID != "":
-		return r.fillFromSnapshot(d, source.SnapshotID)
+		return nx.fillFromSnapshot(d, source.SnapshotID)
 	}
 	return badBody("disk_source needs a block_size of 512, 2048 or 4096, an image_id or a snapshot_id")
 }

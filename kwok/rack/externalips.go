@@ -12,9 +12,9 @@ type externalIPCreate struct {
 }
 
 // addExternalIPs also takes the SNAT slice that every instance with IPv4 has, whatever else it has.
-func (r *Rack) addExternalIPs(inst *instance, wanted []externalIPCreate) error {
+func (nx *nexus) addExternalIPs(inst *instance, wanted []externalIPCreate) error {
 	if inst.hasIPVersion("v4") {
-		p, err := r.selectPool(poolSelector{Version: "v4"})
+		p, err := nx.selectPool(poolSelector{Version: "v4"})
 		if err != nil {
 			return err
 		}
@@ -23,9 +23,9 @@ func (r *Rack) addExternalIPs(inst *instance, wanted []externalIPCreate) error {
 		}
 	}
 	for _, want := range wanted {
-		add := r.addEphemeralIP
+		add := nx.addEphemeralIP
 		if want.Type == "floating" {
-			add = r.addFloatingIP
+			add = nx.addFloatingIP
 		}
 		if err := add(inst, want); err != nil {
 			return err
@@ -34,8 +34,8 @@ func (r *Rack) addExternalIPs(inst *instance, wanted []externalIPCreate) error {
 	return nil
 }
 
-func (r *Rack) addEphemeralIP(inst *instance, want externalIPCreate) error {
-	p, err := r.selectPool(want.Selector)
+func (nx *nexus) addEphemeralIP(inst *instance, want externalIPCreate) error {
+	p, err := nx.selectPool(want.Selector)
 	if err != nil {
 		return err
 	}
@@ -53,20 +53,12 @@ func (r *Rack) addEphemeralIP(inst *instance, want externalIPCreate) error {
 	return nil
 }
 
-func (r *Rack) addFloatingIP(inst *instance, want externalIPCreate) error {
-	f, err := r.floatingIPs.find(inst.parent, want.FloatingIP)
+func (nx *nexus) addFloatingIP(inst *instance, want externalIPCreate) error {
+	f, err := nx.floatingIPs.find(inst.parent, want.FloatingIP)
 	if err != nil {
 		return err
 	}
 	return f.attach(inst)
-}
-
-func (inst *instance) checkIPVersion(kind, version string) error {
-	if inst.hasIPVersion(version) {
-		return nil
-	}
-	return invalid("The %s external IP is an IP%s address, but the instance with ID %s does not have a primary network "+
-		"interface with a VPC-private IP%[2]s address", kind, version, inst.ID)
 }
 
 func tooManyExternalIPs() error {

@@ -1,11 +1,7 @@
 package rack
 
 import (
-	"errors"
-	"fmt"
-	"net/http"
 	"path"
-	"slices"
 	"strings"
 	"time"
 )
@@ -52,60 +48,19 @@ type Call struct {
 	Status int
 }
 
-// SetHook has hook called before and after the work of every API request; nil removes it. The hook may call
-// the rack. If it returns an error the connection is closed, so that the request or its reply is lost.
-func (r *Rack) SetHook(hook func(Call) error) {
-	defer r.lock()()
-	r.hook = hook
+func (f Fault) failsRequest() bool { return f.Status != 0 || f.Drop || f.LoseReply || f.Late > 0 }
+
+// faults holds what a test has asked to go wrong.
+type faults struct {
+	injected []*Fault
+	sticky   []*Stuck
+	// stuckCreates finish the creates that stuck, once faults are cleared.
+	stuckCreates []func()
+	hook         func(Call) error
 }
 
-// Inject adds a fault. It fails if the fault matches no operation or does nothing.
-func (r *Rack) Inject(fault Fault) error {
-	if !slices.ContainsFunc(routes, func(rt route) bool { return matches(fault.Operation, rt.operation) }) {
-		return fmt.Errorf("no operation matches %q", fault.Operation)
-	}
-	if fault.Status != 0 && (fault.Status < http.StatusBadRequest || fault.Status > 599) {
-		return fmt.Errorf("status %d is not an error status", fault.Status)
-	}
-	if fault.Skip < 0 || fault.Times < 0 || fault.Delay < 0 || fault.Late < 0 {
-		return errors.New("skip, times, delay and late cannot be negative")
-	}
-	if !fault.spoilsReply() && fault.Delay == 0 {
-		return errors.New("a fault needs one of status, delay, drop, loseReply and late")
-	}
-	defer r.lock()()
-	r.faults = append(r.faults, &fault)
-	return nil
-}
-
-// Stick makes instances get stuck.
-func (r *Rack) Stick(stuck Stuck) error {
-	if !slices.Contains([]RunState{Creating, Starting, Stopping, Rebooting, Failed}, stuck.State) {
-		return fmt.Errorf("state %q is not one of creating, starting, stopping, rebooting and failed", stuck.State)
-	}
-	defer r.lock()()
-	r.sticky = append(r.sticky, &stuck)
-	return nil
-}
-
-// ClearFaults undoes every [Rack.Inject] and [Rack.Stick], and lets what is stuck move on.
-func (r *Rack) ClearFaults() {
-	defer r.lock()()
-	r.faults, r.sticky = nil, nil
-	for _, finish := range r.stuckCreates {
-		finish()
-	}
-	r.stuckCreates = nil
-	for _, inst := range r.instances.byName {
-		inst.stuck = false
-		r.resume(inst)
-	}
-}
-
-func (f Fault) spoilsReply() bool { return f.Status != 0 || f.Drop || f.LoseReply || f.Late > 0 }
-
-func (r *Rack) takeFault(operation, userAgent string) Fault {
-	for _, f := range r.faults {
+func (fs *faults) take(operation, userAgent string) Fault {
+	for _, f := range fs.injected {
 		if !matches(f.Operation, operation) || !strings.HasPrefix(userAgent, f.UserAgent) {
 			continue
 		}
@@ -114,18 +69,18 @@ func (r *Rack) takeFault(operation, userAgent string) Fault {
 			continue
 		}
 		if countDown(&f.Times) {
-			r.faults = without(r.faults, f)
+			fs.injected = without(fs.injected, f)
 		}
 		return *f
 	}
 	return Fault{}
 }
 
-func (r *Rack) sticks(state RunState, name string) bool {
-	for _, s := range r.sticky {
+func (fs *faults) sticks(state RunState, name string) bool {
+	for _, s := range fs.sticky {
 		if s.State == state && matches(s.Name, name) {
 			if countDown(&s.Times) {
-				r.sticky = without(r.sticky, s)
+				fs.sticky = without(fs.sticky, s)
 			}
 			return true
 		}

@@ -103,7 +103,7 @@ func updateFirewall(c *call) (any, error) {
 }
 
 // replaceRules swaps the whole set, and gives every rule a new ID.
-func (r *Rack) replaceRules(v *vpc, rules []FirewallRule) error {
+func (nx *nexus) replaceRules(v *vpc, rules []FirewallRule) error {
 	if len(rules) > maxRules {
 		return badValue("rules", "max length %d", maxRules)
 	}
@@ -116,7 +116,9 @@ func (r *Rack) replaceRules(v *vpc, rules []FirewallRule) error {
 			return err
 		}
 	}
-	v.rules = convert(rules, func(rule FirewallRule) storedRule { return storedRule{rule, r.newID(), v.ID, r.now, r.now} })
+	v.rules = convert(rules, func(rule FirewallRule) storedRule {
+		return storedRule{rule, nx.random.newID(), v.ID, nx.timers.now, nx.timers.now}
+	})
 	return nil
 }
 

@@ -66,23 +66,23 @@ func createFloatingIP(c *call) (any, error) {
 	return f.view(), nil
 }
 
-func (r *Rack) buildFloatingIP(from origin, body floatingIPCreate) (*floatingIP, error) {
-	id, err := claimName(r, &r.floatingIPs, from, body.Name, body.Description)
+func (nx *nexus) buildFloatingIP(from origin, body floatingIPCreate) (*floatingIP, error) {
+	id, err := claimName(nx, &nx.floatingIPs, from, body.Name, body.Description)
 	if err != nil {
 		return nil, err
 	}
-	address, err := r.allocateAddress(body.Allocator)
+	address, err := nx.allocateAddress(body.Allocator)
 	if err != nil {
 		return nil, err
 	}
 	f := &floatingIP{identity: id, externalIP: address}
-	r.floatingIPs.add(f)
+	nx.floatingIPs.add(f)
 	return f, nil
 }
 
-func (r *Rack) allocateAddress(want addressAllocator) (externalIP, error) {
+func (nx *nexus) allocateAddress(want addressAllocator) (externalIP, error) {
 	if want.Type != "explicit" {
-		p, err := r.selectPool(want.Selector)
+		p, err := nx.selectPool(want.Selector)
 		if err != nil {
 			return externalIP{}, err
 		}
@@ -91,14 +91,14 @@ func (r *Rack) allocateAddress(want addressAllocator) (externalIP, error) {
 	if !want.IP.IsValid() {
 		return externalIP{}, missingField("ip")
 	}
-	i := slices.IndexFunc(r.pools.byName, func(p *pool) bool { return p.addresses.prefix.Contains(want.IP) })
+	i := slices.IndexFunc(nx.pools.byName, func(p *pool) bool { return p.addresses.prefix.Contains(want.IP) })
 	if i < 0 {
 		return externalIP{}, invalid("IP address %s is not in any configured pool", want.IP)
 	}
-	if _, ok := r.pools.byName[i].addresses.take(want.IP); !ok {
+	if _, ok := nx.pools.byName[i].addresses.take(want.IP); !ok {
 		return externalIP{}, invalid("Requested external IP address not available")
 	}
-	return externalIP{r.pools.byName[i], want.IP}, nil
+	return externalIP{nx.pools.byName[i], want.IP}, nil
 }
 
 func updateFloatingIP(c *call) (any, error) {
@@ -121,7 +121,7 @@ func updateFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	c.floatingIPs.remove(f)
-	f.Name, f.Description, f.TimeModified = name, description, c.now
+	f.Name, f.Description, f.TimeModified = name, description, c.timers.now
 	c.floatingIPs.add(f)
 	return f.view(), nil
 }
@@ -156,14 +156,14 @@ func attachFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	if f.instance == nil {
-		if err := inst.checkSettled("attach floating IP to"); err != nil {
+		if err := inst.checkStable("attach floating IP to"); err != nil {
 			return nil, err
 		}
 	}
 	if err := f.attach(inst); err != nil {
 		return nil, err
 	}
-	f.TimeModified = c.now
+	f.TimeModified = c.timers.now
 	return f.view(), nil
 }
 
@@ -174,24 +174,13 @@ func detachFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	if f.instance != nil {
-		if err := f.instance.checkSettled("detach floating IP from"); err != nil {
+		if err := f.instance.checkStable("detach floating IP from"); err != nil {
 			return nil, err
 		}
 		f.detach()
-		f.TimeModified = c.now
+		f.TimeModified = c.timers.now
 	}
 	return f.view(), nil
-}
-
-// checkSettled fails unless the instance's addresses can be changed now.
-func (inst *instance) checkSettled(action string) error {
-	switch {
-	case inst.state == Failed, inst.state == Creating:
-		return invalid("cannot %s instance in %s state", action, inst.state)
-	case inst.state == Starting, inst.state == Stopping, inst.state == Migrating, inst.sled != nil && inst.sled.Silent:
-		return unavailable()
-	}
-	return nil
 }
 
 func (f *floatingIP) attach(inst *instance) error {
@@ -217,4 +206,17 @@ func (f *floatingIP) detach() {
 		f.instance.floating = without(f.instance.floating, f)
 		f.instance = nil
 	}
+}
+
+func (nx *nexus) move(f *floatingIP, nameOrID string) error {
+	if nameOrID == "" {
+		f.detach()
+		return nil
+	}
+	inst, err := nx.instances.find(nx.project.ID, nameOrID)
+	if err != nil {
+		return err
+	}
+	f.detach()
+	return f.attach(inst)
 }

@@ -42,7 +42,7 @@ func createGroup(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := claimName(c.Rack, &c.groups, from, body.Name, body.Description)
+	id, err := claimName(c.nexus, &c.groups, from, body.Name, body.Description)
 	if err != nil {
 		return nil, err
 	}
@@ -84,12 +84,12 @@ func listGroupMembers(c *call) (any, error) {
 	})
 }
 
-func (r *Rack) joinGroups(inst *instance, groups []string) error {
+func (nx *nexus) joinGroups(inst *instance, groups []string) error {
 	for _, nameOrID := range groups {
-		g, err := r.groups.find(inst.parent, nameOrID)
+		g, err := nx.groups.find(inst.parent, nameOrID)
 		switch {
 		case err != nil || g.project != inst.project:
-			return notFound(r.groups.kind, nameOrID)
+			return notFound(nx.groups.kind, nameOrID)
 		case slices.Contains(inst.groups, g):
 			continue
 		case len(g.members) >= maxGroupMembers:

@@ -1,5 +1,10 @@
 package rack
 
+import (
+	"cmp"
+	"time"
+)
+
 type image struct {
 	identity
 	spec Image
@@ -44,8 +49,8 @@ func viewImage(c *call) (any, error) {
 	return i.view(), nil
 }
 
-func (r *Rack) fillFromImage(from origin, d *disk, id string) error {
-	i, err := r.images.find("", id)
+func (nx *nexus) fillFromImage(from origin, d *disk, id string) error {
+	i, err := nx.images.find("", id)
 	switch {
 	case err != nil, from.user != nil && from.user.roles.Silo == "":
 		return notFound("image", id)
@@ -74,8 +79,8 @@ func viewSnapshot(c *call) (any, error) {
 	return viewTarget(c, &c.snapshots, "snapshot", (*snapshot).view)
 }
 
-func (r *Rack) fillFromSnapshot(d *disk, id string) error {
-	s, err := r.snapshots.find("", id)
+func (nx *nexus) fillFromSnapshot(d *disk, id string) error {
+	s, err := nx.snapshots.find("", id)
 	if err != nil {
 		return err
 	}
@@ -83,5 +88,26 @@ func (r *Rack) fillFromSnapshot(d *disk, id string) error {
 		return invalid("disk size %d must be greater than or equal to snapshot size %d", d.size, s.Size)
 	}
 	d.snapshotID = s.ID
+	return nil
+}
+
+func (nx *nexus) afterAllImages() time.Time {
+	created := nx.timers.now.Truncate(time.Second)
+	for _, other := range nx.images.byName {
+		if !created.After(other.TimeCreated) {
+			created = other.TimeCreated.Add(time.Second)
+		}
+	}
+	return created
+}
+
+func (nx *nexus) addSnapshot(spec Snapshot) error {
+	id, err := declare(nx, &nx.snapshots, nx.project, spec.ID, spec.Name)
+	if err != nil {
+		return err
+	}
+	s := &snapshot{id, nx.project.ID, nx.random.newID(), cmp.Or(spec.Size, 10*GiB), "ready"}
+	nx.snapshots.add(s)
+	nx.capacity.used.Storage += s.Size
 	return nil
 }

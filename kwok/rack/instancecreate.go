@@ -1,6 +1,8 @@
 package rack
 
 import (
+	"cmp"
+	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
@@ -96,88 +98,88 @@ func createInstance(c *call) (any, error) {
 		}
 		c.finishInstance(inst)
 		if body.Start == nil || *body.Start {
-			_ = c.start(inst) // A real rack only logs this, and answers 201 all the same.
+			_ = c.lifecycle.start(inst) // A real rack only logs this, and answers 201 all the same.
 		}
 	}
 	return c.complete(inst.Name, newDisks, finish, func() any { return inst.view() })
 }
 
 // complete ends a create: at once, after the time that its disks take, or not until faults are cleared.
-func (r *Rack) complete(name string, newDisks []*disk, finish func(), view func() any) (any, error) {
-	wait := r.config.Latency.DiskCreate
+func (nx *nexus) complete(name string, newDisks []*disk, finish func(), view func() any) (any, error) {
+	wait := nx.config.Latency.DiskCreate
 	switch {
-	case r.sticks(Creating, name):
-		r.stuckCreates = append(r.stuckCreates, finish)
+	case nx.faults.sticks(Creating, name):
+		nx.faults.stuckCreates = append(nx.faults.stuckCreates, finish)
 		return nil, statusError(http.StatusGatewayTimeout)
 	case wait == 0 || len(newDisks) == 0:
 		finish()
 		return view(), nil
 	}
 	// A new disk is briefly detached before its instance takes it, which can fool a garbage collector.
-	r.schedule(wait-wait/10, func() {
+	nx.timers.schedule(wait-wait/10, func() {
 		for _, d := range newDisks {
 			d.finishCreating()
 		}
 	})
-	r.schedule(wait, finish)
+	nx.timers.schedule(wait, finish)
 	return slow{wait, view}, nil
 }
 
 // buildInstance makes an instance in the state creating, with all that it asks for or with nothing.
-func (r *Rack) buildInstance(from origin, body instanceCreate) (*instance, error) {
-	if err := body.check(r.config.JumboFrames); err != nil {
+func (nx *nexus) buildInstance(from origin, body instanceCreate) (*instance, error) {
+	if err := body.check(nx.config.JumboFrames); err != nil {
 		return nil, err
 	}
-	id, err := claimName(r, &r.instances, from, body.Name, body.Description)
+	id, err := claimName(nx, &nx.instances, from, body.Name, body.Description)
 	if err != nil {
 		return nil, err
 	}
 	inst := &instance{
 		identity: id, hostname: body.Hostname, cpus: int(body.CPUs), memory: Bytes(body.Memory), platform: body.Platform,
 		restartPolicy: body.RestartPolicy, jumboFrames: body.JumboFrames, userData: string(body.UserData),
-		state: Creating, stateChanged: r.now,
+		state: Creating, stateChanged: nx.timers.now,
 	}
 	for _, step := range []func() error{
-		func() error { return r.addSSHKeys(inst, body.SSHKeys) },
-		func() error { return r.joinGroups(inst, body.Groups) },
-		func() error { return r.addNICs(inst, body.NICs) },
-		func() error { return r.addExternalIPs(inst, body.ExternalIPs) },
-		func() error { return r.addDisks(from, inst, body.allDisks()) },
+		func() error { return nx.addSSHKeys(inst, body.SSHKeys) },
+		func() error { return nx.joinGroups(inst, body.Groups) },
+		func() error { return nx.addNICs(inst, body.NICs) },
+		func() error { return nx.addExternalIPs(inst, body.ExternalIPs) },
+		func() error { return nx.addDisks(from, inst, body.allDisks()) },
 	} {
 		if err := step(); err != nil {
-			r.undoCreate(inst)
+			nx.undoCreate(inst)
 			return nil, err
 		}
 	}
 	if body.BootDisk != nil {
 		inst.bootDisk = inst.disks[0]
 	}
-	r.instances.add(inst)
+	nx.instances.add(inst)
 	return inst, nil
 }
 
-func (r *Rack) undoCreate(inst *instance) {
+func (nx *nexus) undoCreate(inst *instance) {
 	newDisks := keep(inst.disks, func(d *disk) bool { return d.state == diskCreating })
-	r.dismantle(inst)
+	nx.dismantle(inst)
 	for _, d := range newDisks {
-		r.dropDisk(d)
+		nx.dropDisk(d)
 	}
 }
 
-func (r *Rack) finishInstance(inst *instance) {
+func (nx *nexus) finishInstance(inst *instance) {
 	for _, d := range inst.disks {
 		d.state = diskAttached
 	}
-	r.setState(inst, Stopped)
+	nx.lifecycle.setState(inst, Stopped)
 }
 
 // addSSHKeys takes nil, unlike an empty list, to mean every key of the user.
-func (r *Rack) addSSHKeys(inst *instance, keys []string) error {
+func (nx *nexus) addSSHKeys(inst *instance, keys []string) error {
 	if keys == nil {
-		keys = convert(r.sshKeys.byName, func(key *sshKey) string { return key.ID })
+		keys = convert(nx.sshKeys.byName, func(key *sshKey) string { return key.ID })
 	}
 	for _, nameOrID := range keys {
-		key, err := r.sshKeys.find("", nameOrID)
+		key, err := nx.sshKeys.find("", nameOrID)
 		if err != nil {
 			return err
 		}
@@ -188,9 +190,9 @@ func (r *Rack) addSSHKeys(inst *instance, keys []string) error {
 	return nil
 }
 
-func (r *Rack) addDisks(from origin, inst *instance, wanted []diskAttachment) error {
+func (nx *nexus) addDisks(from origin, inst *instance, wanted []diskAttachment) error {
 	for _, want := range wanted {
-		d, err := r.diskFor(from, want)
+		d, err := nx.diskFor(from, want)
 		if err != nil {
 			return err
 		}
@@ -199,16 +201,63 @@ func (r *Rack) addDisks(from origin, inst *instance, wanted []diskAttachment) er
 	return nil
 }
 
-func (r *Rack) diskFor(from origin, want diskAttachment) (*disk, error) {
+func (nx *nexus) diskFor(from origin, want diskAttachment) (*disk, error) {
 	if want.Type == "create" {
 		if want.Description == nil {
 			return nil, missingField("description")
 		}
-		return r.buildDisk(from, diskCreate{want.Name, *want.Description, want.Size, want.Backend})
+		return nx.buildDisk(from, diskCreate{want.Name, *want.Description, want.Size, want.Backend})
 	}
-	d, err := r.disks.find(from.project.ID, want.Name)
+	d, err := nx.disks.find(from.project.ID, want.Name)
 	if err == nil && (d.instance != nil || d.state != diskDetached) {
 		err = invalid("cannot attach disk: disk is attached to another instance or in state %q", d.state)
 	}
 	return d, err
+}
+
+func (nx *nexus) addInstance(spec InstanceSpec, fixed *FixedNode) (*instance, error) {
+	p, err := nx.ensureProject(spec.Project)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Subnet == "" && p == nx.project && len(nx.config.Subnets) > 0 {
+		spec.Subnet = cmp.Or(nx.config.Subnets[0].VPC, "default") + "/" + nx.config.Subnets[0].Name
+	}
+	inst, err := nx.buildInstance(origin{project: p}, spec.body())
+	if err != nil {
+		return nil, err
+	}
+	if !spec.Stopped {
+		if err := nx.capacity.reserve(inst); err != nil {
+			nx.undoCreate(inst)
+			nx.instances.remove(inst)
+			return nil, err
+		}
+	}
+	inst.fixed = fixed
+	nx.finishInstance(inst)
+	if !spec.Stopped {
+		inst.state, inst.wantsToRun = Running, true
+		nx.lifecycle.boot(inst)
+	}
+	return inst, nil
+}
+
+func (nx *nexus) addFixedNodes(spec FixedNode) error {
+	if err := spec.check(); err != nil {
+		return err
+	}
+	for i := range max(spec.Count, 1) {
+		name := spec.Name
+		if spec.Count > 1 {
+			name = fmt.Sprintf("%s-%d", spec.Name, i+1)
+		}
+		if _, err := nx.addInstance(InstanceSpec{
+			Name: name, CPUs: cmp.Or(spec.CPUs, 4), Memory: cmp.Or(spec.Memory, 16*GiB),
+			BootDisk: cmp.Or(spec.BootDisk, 40*GiB), Subnet: spec.Subnet,
+		}, &spec); err != nil {
+			return err
+		}
+	}
+	return nil
 }

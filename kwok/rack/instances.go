@@ -99,6 +99,45 @@ func (inst *instance) export() Instance {
 
 func (inst *instance) silent() bool { return inst.hung || (inst.sled != nil && inst.sled.Silent) }
 
+func (inst *instance) hasIPVersion(version string) bool {
+	if len(inst.nics) == 0 {
+		return false
+	}
+	if version == "v4" {
+		return inst.nics[0].v4.IP.IsValid()
+	}
+	return inst.nics[0].v6.IP.IsValid()
+}
+
+func (inst *instance) checkIPVersion(kind, version string) error {
+	if inst.hasIPVersion(version) {
+		return nil
+	}
+	return invalid("The %s external IP is an IP%s address, but the instance with ID %s does not have a primary network "+
+		"interface with a VPC-private IP%[2]s address", kind, version, inst.ID)
+}
+
+// checkStable fails unless the instance's addresses can be changed now.
+func (inst *instance) checkStable(action string) error {
+	switch {
+	case inst.state == Failed, inst.state == Creating:
+		return invalid("cannot %s instance in %s state", action, inst.state)
+	case inst.state == Starting, inst.state == Stopping, inst.state == Migrating, inst.sled != nil && inst.sled.Silent:
+		return unavailable()
+	}
+	return nil
+}
+
+func (inst *instance) unplacedDisks() []*disk {
+	var unplaced []*disk
+	for _, d := range inst.disks {
+		if d.local && d.sled == nil {
+			unplaced = append(unplaced, d)
+		}
+	}
+	return unplaced
+}
+
 func (c *call) instance() (*instance, error) { return target(c, &c.instances, "instance") }
 
 func listInstances(c *call) (any, error) { return listInProject(c, &c.instances, (*instance).view) }
@@ -115,13 +154,13 @@ func deleteInstance(c *call) error {
 	return c.destroy(inst)
 }
 
-func instanceAction(action func(*Rack, *instance) error) func(*call) (any, error) {
+func instanceAction(action func(*lifecycle, *instance) error) func(*call) (any, error) {
 	return func(c *call) (any, error) {
 		inst, err := c.instance()
 		if err != nil {
 			return nil, err
 		}
-		if err := action(c.Rack, inst); err != nil {
+		if err := action(c.lifecycle, inst); err != nil {
 			return nil, err
 		}
 		return inst.view(), nil
@@ -165,4 +204,44 @@ func (c *call) consoleRange(size int) (first, last int, err error) {
 	maxBytes, maxErr := c.number("max_bytes", size)
 	first = min(size, max(fromStart, size-mostRecent))
 	return first, min(size, first+maxBytes), cmp.Or(startErr, recentErr, maxErr)
+}
+
+// destroy does its damage before it checks the state, as a real rack does.
+func (nx *nexus) destroy(inst *instance) error {
+	inst.wantsToRun = false
+	if inst.state == Creating {
+		return invalid(`instance cannot be deleted in state "creating"`)
+	}
+	if inst.sled != nil {
+		inst.natLost = true
+		return invalid("cannot delete instance: instance is running or has not yet fully stopped")
+	}
+	nx.lifecycle.setState(inst, Stopped)
+	nx.watchers.emit(GuestDeleted, inst)
+	nx.dismantle(inst)
+	nx.instances.remove(inst)
+	return nil
+}
+
+// dismantle gives back all that an instance holds. Its disks and floating IPs are detached and kept.
+func (nx *nexus) dismantle(inst *instance) {
+	for _, d := range inst.disks {
+		d.state, d.instance = diskDetached, nil
+	}
+	for _, n := range inst.nics {
+		n.releaseAddresses()
+		nx.nics.remove(n)
+	}
+	for _, address := range inst.ephemeral {
+		address.pool.addresses.release(address.ip)
+	}
+	if inst.snat != nil {
+		inst.snat.release()
+	}
+	for _, f := range inst.floating {
+		f.instance = nil
+	}
+	for _, g := range inst.groups {
+		g.members = without(g.members, inst)
+	}
 }

@@ -2,6 +2,7 @@ package rack
 
 import (
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -11,59 +12,78 @@ const (
 	stopTimeout     = 10 * time.Minute
 )
 
+// lifecycle is the state machine of instances.
+//
+// A request only begins a change: its reply says starting or stopping, and a timer takes the next step.
+//
+//	creating -> stopped -> starting -> running -> stopping -> stopped
+//	                                   running -> rebooting -> running
+//	                                   running -> stopping -> failed -> starting, if it may restart
+//
+// Every change goes through setState, which cancels the step that was pending. A step that is due waits while the
+// instance is stuck or its sled is silent, and resume takes it once neither holds.
+type lifecycle struct {
+	latency  Latency
+	timers   *timers
+	capacity *capacity
+	faults   *faults
+	watchers *watchers
+	random   *random
+}
+
 // setState changes the state, which cancels the transition that was under way.
-func (r *Rack) setState(inst *instance, state RunState) {
-	inst.state, inst.stateChanged = state, r.now
+func (l *lifecycle) setState(inst *instance, state RunState) {
+	inst.state, inst.stateChanged = state, l.timers.now
 	inst.next, inst.stuck = nil, false
 	inst.transition++
 	switch up := state == Running || state == Migrating; {
 	case up && inst.bootID == "":
 		transition := inst.transition
-		r.schedule(r.config.Latency.Boot, func() {
+		l.timers.schedule(l.latency.Boot, func() {
 			if inst.transition == transition {
-				r.boot(inst)
+				l.boot(inst)
 			}
 		})
 	case !up && inst.bootID != "":
 		inst.bootID, inst.hung = "", false
-		r.emit(GuestStopped, inst)
+		l.watchers.emit(GuestStopped, inst)
 	}
 }
 
-func (r *Rack) boot(inst *instance) {
-	inst.bootID = r.newID()
-	r.emit(GuestBooted, inst)
+func (l *lifecycle) boot(inst *instance) {
+	inst.bootID = l.random.newID()
+	l.watchers.emit(GuestBooted, inst)
 	if inst.silent() {
-		r.emit(GuestSilenced, inst)
+		l.watchers.emit(GuestSilenced, inst)
 	}
 }
 
 // passThrough enters a state and takes the next step after wait, unless the instance sticks or its sled is silent.
-func (r *Rack) passThrough(inst *instance, state RunState, wait time.Duration, next func()) {
-	r.setState(inst, state)
-	inst.next, inst.stuck = next, r.sticks(state, inst.Name)
-	r.stepAfter(inst, wait)
+func (l *lifecycle) passThrough(inst *instance, state RunState, wait time.Duration, next func()) {
+	l.setState(inst, state)
+	inst.next, inst.stuck = next, l.faults.sticks(state, inst.Name)
+	l.stepAfter(inst, wait)
 }
 
-func (r *Rack) stepAfter(inst *instance, wait time.Duration) {
+func (l *lifecycle) stepAfter(inst *instance, wait time.Duration) {
 	transition := inst.transition
 	inst.overdue = false
-	r.schedule(wait, func() {
+	l.timers.schedule(wait, func() {
 		if inst.transition == transition {
 			inst.overdue = true
-			r.resume(inst)
+			l.resume(inst)
 		}
 	})
 }
 
 // resume takes an overdue step if nothing holds it any more.
-func (r *Rack) resume(inst *instance) {
+func (l *lifecycle) resume(inst *instance) {
 	if inst.next != nil && inst.overdue && !inst.stuck && (inst.sled == nil || !inst.sled.Silent) {
 		inst.next()
 	}
 }
 
-func (r *Rack) start(inst *instance) error {
+func (l *lifecycle) start(inst *instance) error {
 	switch inst.state {
 	case Creating:
 		return conflict("instance is in state creating but it must be stopped to be started")
@@ -75,47 +95,47 @@ func (r *Rack) start(inst *instance) error {
 	case Stopped, Failed:
 	}
 	inst.wantsToRun = true
-	if err := r.reserve(inst); err != nil {
+	if err := l.capacity.reserve(inst); err != nil {
 		return err
 	}
 	inst.natLost, inst.console = false, nil
-	r.passThrough(inst, Starting, r.config.Latency.Start, func() { r.setState(inst, Running) })
+	l.passThrough(inst, Starting, l.latency.Start, func() { l.setState(inst, Running) })
 	return nil
 }
 
-func (r *Rack) stop(inst *instance) error {
+func (l *lifecycle) stop(inst *instance) error {
 	if inst.state == Creating {
 		return stillCreating()
 	}
 	inst.wantsToRun = false
 	switch {
 	case inst.state == Failed:
-		r.setState(inst, Stopped)
+		l.setState(inst, Stopped)
 	case inst.sled != nil && inst.sled.Silent:
 		return statusError(http.StatusBadGateway)
 	case inst.sled != nil && inst.state != Stopping:
-		r.beginStop(inst)
+		l.beginStop(inst)
 	}
 	return nil
 }
 
-func (r *Rack) beginStop(inst *instance) {
+func (l *lifecycle) beginStop(inst *instance) {
 	inst.wantsToRun = false
-	r.passThrough(inst, Stopping, r.config.Latency.Stop, func() {
-		r.release(inst)
-		r.setState(inst, Stopped)
+	l.passThrough(inst, Stopping, l.latency.Stop, func() {
+		l.capacity.release(inst)
+		l.setState(inst, Stopped)
 	})
 	if transition := inst.transition; inst.stuck {
-		r.schedule(stopTimeout, func() {
+		l.timers.schedule(stopTimeout, func() {
 			if inst.transition == transition {
 				inst.stuck = false
-				r.resume(inst)
+				l.resume(inst)
 			}
 		})
 	}
 }
 
-func (r *Rack) reboot(inst *instance) error {
+func (l *lifecycle) reboot(inst *instance) error {
 	switch {
 	case inst.state == Creating:
 		return stillCreating()
@@ -126,7 +146,7 @@ func (r *Rack) reboot(inst *instance) error {
 	case inst.sled.Silent:
 		return statusError(http.StatusBadGateway)
 	case inst.state == Running:
-		r.passThrough(inst, Rebooting, r.config.Latency.Start, func() { r.setState(inst, Running) })
+		l.passThrough(inst, Rebooting, l.latency.Start, func() { l.setState(inst, Running) })
 	}
 	return nil
 }
@@ -135,62 +155,44 @@ func stillCreating() error {
 	return invalid("cannot change instance state while it is still being created")
 }
 
-func (r *Rack) crash(inst *instance) {
-	r.passThrough(inst, Stopping, r.config.Latency.Stop, func() { r.fail(inst) })
+func (l *lifecycle) crash(inst *instance) {
+	l.passThrough(inst, Stopping, l.latency.Stop, func() { l.fail(inst) })
 }
 
-func (r *Rack) fail(inst *instance) {
-	r.release(inst)
-	r.passThrough(inst, Failed, 0, func() { r.autoRestart(inst) })
+func (l *lifecycle) fail(inst *instance) {
+	l.capacity.release(inst)
+	l.passThrough(inst, Failed, 0, func() { l.autoRestart(inst) })
 }
 
-func (r *Rack) autoRestart(inst *instance) {
+func (l *lifecycle) autoRestart(inst *instance) {
 	if inst.restartPolicy == "never" || !inst.wantsToRun {
 		return
 	}
-	if r.now.Before(inst.lastRestart.Add(restartCooldown)) || r.start(inst) != nil {
-		r.stepAfter(inst, restartInterval)
+	if l.timers.now.Before(inst.lastRestart.Add(restartCooldown)) || l.start(inst) != nil {
+		l.stepAfter(inst, restartInterval)
 		return
 	}
-	inst.lastRestart = r.now
+	inst.lastRestart = l.timers.now
 }
 
-// destroy does its damage before it checks the state, as a real rack does.
-func (r *Rack) destroy(inst *instance) error {
-	inst.wantsToRun = false
-	if inst.state == Creating {
-		return invalid(`instance cannot be deleted in state "creating"`)
+func (l *lifecycle) emptySled(s *sled, lost bool) {
+	s.Silent, s.Lost = false, lost
+	for _, inst := range slices.Clone(s.instances) {
+		l.fail(inst)
 	}
-	if inst.sled != nil {
-		inst.natLost = true
-		return invalid("cannot delete instance: instance is running or has not yet fully stopped")
-	}
-	r.setState(inst, Stopped)
-	r.emit(GuestDeleted, inst)
-	r.dismantle(inst)
-	r.instances.remove(inst)
-	return nil
 }
 
-// dismantle gives back all that an instance holds. Its disks and floating IPs are detached and kept.
-func (r *Rack) dismantle(inst *instance) {
-	for _, d := range inst.disks {
-		d.state, d.instance = diskDetached, nil
-	}
-	for _, n := range inst.nics {
-		n.releaseAddresses()
-		r.nics.remove(n)
-	}
-	for _, address := range inst.ephemeral {
-		address.pool.addresses.release(address.ip)
-	}
-	if inst.snat != nil {
-		inst.snat.release()
-	}
-	for _, f := range inst.floating {
-		f.instance = nil
-	}
-	for _, g := range inst.groups {
-		g.members = without(g.members, inst)
+// changeSilence makes a change, and tells the guests that it silences or resumes.
+func (l *lifecycle) changeSilence(change func(), affected ...*instance) {
+	before := convert(affected, (*instance).silent)
+	change()
+	for i, inst := range affected {
+		switch {
+		case inst.bootID == "" || inst.silent() == before[i]:
+		case inst.silent():
+			l.watchers.emit(GuestSilenced, inst)
+		default:
+			l.watchers.emit(GuestResumed, inst)
+		}
 	}
 }

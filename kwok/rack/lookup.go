@@ -2,22 +2,21 @@ package rack
 
 import (
 	"net/http"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-type project struct{ identity }
-
-func (r *Rack) checkVersion(header string) error {
-	if header == "" || header == r.config.APIVersion {
+func (nx *nexus) checkVersion(header string) error {
+	if header == "" || header == nx.config.APIVersion {
 		return nil
 	}
 	asked, err := version.ParseSemantic(header)
 	if err != nil || strings.HasPrefix(header, "v") {
 		return malformed("bad value for header \"api-version\": %s", header)
 	}
-	if asked.GreaterThan(version.MustParseSemantic(r.config.APIVersion)) {
+	if asked.GreaterThan(version.MustParseSemantic(nx.config.APIVersion)) {
 		return malformed("server does not support this API version: %s", header)
 	}
 	return nil
@@ -109,14 +108,14 @@ func creation[T any](c *call) (origin, T, error) {
 }
 
 // claimName returns the identity for a new object of the table, which the caller adds.
-func claimName[T object](r *Rack, t *table[T], from origin, name, description string) (identity, error) {
+func claimName[T object](nx *nexus, t *table[T], from origin, name, description string) (identity, error) {
 	if err := checkName(name); err != nil {
 		return identity{}, badBody("%v", err)
 	}
 	if err := checkDescription(description); err != nil {
 		return identity{}, err
 	}
-	id := r.newIdentity(from.project, name, description)
+	id := nx.newIdentity(from.project, name, description)
 	id.viaAPI = from.user != nil
 	return id, t.checkFree(id.parent, name)
 }
@@ -134,4 +133,15 @@ func optional(text string) *string {
 		return nil
 	}
 	return &text
+}
+
+func (c *call) number(key string, fallback int) (int, error) {
+	if !c.query.Has(key) {
+		return fallback, nil
+	}
+	n, err := strconv.ParseUint(c.query.Get(key), 10, 31)
+	if err != nil {
+		return 0, malformed("unable to parse query string: invalid value for %s", key)
+	}
+	return int(n), nil
 }

@@ -76,7 +76,7 @@ func (config ipConfig) stacks() (v4, v6 *stackCreate) {
 	}
 }
 
-func (r *Rack) addNICs(inst *instance, attachment nicAttachment) error {
+func (nx *nexus) addNICs(inst *instance, attachment nicAttachment) error {
 	wanted := attachment.Params
 	switch attachment.Type {
 	case "none":
@@ -93,15 +93,15 @@ func (r *Rack) addNICs(inst *instance, attachment nicAttachment) error {
 		return invalid("All interfaces must be in the same VPC")
 	}
 	for _, want := range wanted {
-		if err := r.addNIC(inst, want); err != nil {
+		if err := nx.addNIC(inst, want); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *Rack) addNIC(inst *instance, want nicCreate) error {
-	s, err := r.findSubnet(inst.project, want.VPC, want.Subnet)
+func (nx *nexus) addNIC(inst *instance, want nicCreate) error {
+	s, err := nx.findSubnet(inst.project, want.VPC, want.Subnet)
 	if err != nil {
 		return err
 	}
@@ -114,12 +114,12 @@ func (r *Rack) addNIC(inst *instance, want nicCreate) error {
 		return err
 	}
 	n := &nic{
-		identity: r.newIdentity(inst.project, want.Name, want.Description), subnet: s, primary: len(inst.nics) == 0,
-		mac: fmt.Sprintf("A8:40:25:F%X:%02X:%02X", r.random.IntN(16), r.random.IntN(256), r.random.IntN(256)),
+		identity: nx.newIdentity(inst.project, want.Name, want.Description), subnet: s, primary: len(inst.nics) == 0,
+		mac: fmt.Sprintf("A8:40:25:F%X:%02X:%02X", nx.random.IntN(16), nx.random.IntN(256), nx.random.IntN(256)),
 	}
 	n.parent = inst.ID
 	inst.nics = append(inst.nics, n)
-	r.nics.add(n)
+	nx.nics.add(n)
 	v4, v6 := want.IPConfig.stacks()
 	if n.v4, err = s.assign(s.v4, v4); err != nil {
 		return err
@@ -149,16 +149,6 @@ func (s *subnet) assign(block *addressBlock, want *stackCreate) (ipStack, error)
 func (n *nic) releaseAddresses() {
 	n.subnet.v4.release(n.v4.IP)
 	n.subnet.v6.release(n.v6.IP)
-}
-
-func (inst *instance) hasIPVersion(version string) bool {
-	if len(inst.nics) == 0 {
-		return false
-	}
-	if version == "v4" {
-		return inst.nics[0].v4.IP.IsValid()
-	}
-	return inst.nics[0].v6.IP.IsValid()
 }
 
 type nicView struct {

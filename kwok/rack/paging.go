@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"maps"
 	"net/url"
-	"strconv"
 )
 
 const (
@@ -96,17 +95,6 @@ func pageToken(query url.Values, last *identity) *string {
 		saved.Set(lastSeenKey, last.ID)
 	}
 	return new(base64.URLEncoding.EncodeToString([]byte(saved.Encode())))
-}
-
-func (c *call) number(key string, fallback int) (int, error) {
-	if !c.query.Has(key) {
-		return fallback, nil
-	}
-	n, err := strconv.ParseUint(c.query.Get(key), 10, 31)
-	if err != nil {
-		return 0, malformed("unable to parse query string: invalid value for %s", key)
-	}
-	return int(n), nil
 }
 
 func everything[T any](T) bool { return true }

@@ -1,6 +1,8 @@
 package rack
 
 import (
+	"cmp"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -52,14 +54,14 @@ type poolSelector struct {
 	Version string `json:"ip_version" is:"nullable" oneof:"v4 v6"`
 }
 
-func (r *Rack) selectPool(selector poolSelector) (*pool, error) {
+func (nx *nexus) selectPool(selector poolSelector) (*pool, error) {
 	if selector.Type == "explicit" {
 		if selector.Pool == "" {
 			return nil, missingField("pool")
 		}
-		return r.pools.find("", selector.Pool)
+		return nx.pools.find("", selector.Pool)
 	}
-	defaults := keep(r.pools.byName, func(p *pool) bool {
+	defaults := keep(nx.pools.byName, func(p *pool) bool {
 		return p.isDefault && (selector.Version == "" || selector.Version == p.version())
 	})
 	switch {
@@ -116,4 +118,32 @@ func (s *snatSlice) release() {
 		p.spareSNAT = slices.DeleteFunc(p.spareSNAT, func(spare *snatSlice) bool { return spare.ip == s.ip })
 		p.addresses.release(s.ip)
 	}
+}
+
+func (nx *nexus) addPool(spec Pool) error {
+	id, err := declare(nx, &nx.pools, nil, spec.ID, spec.Name)
+	if err = cmp.Or(err, checkChoice("ipVersion", spec.IPVersion, "v4", "v6")); err != nil {
+		return err
+	}
+	// These blocks are set aside for benchmarks and for documentation, so they are nobody's real addresses.
+	n := len(nx.pools.byID)
+	chosen := fmt.Sprintf("198.%d.%d.0/20", 19-n/16%2, n%16*16)
+	if spec.IPVersion == "v6" {
+		chosen = fmt.Sprintf("2001:db8:%x::/64", 0x1000+n)
+	}
+	prefix, err := parseBlock("cidr", cmp.Or(spec.CIDR, chosen), spec.IPVersion)
+	if err != nil {
+		return err
+	}
+	p := &pool{identity: id, isDefault: spec.Default, addresses: newPoolBlock(prefix, spec.Size), snatUsers: map[netip.Addr]int{}}
+	for _, other := range nx.pools.byName {
+		if other.addresses.prefix.Overlaps(prefix) {
+			return fmt.Errorf("its addresses overlap those of pool %s", other.Name)
+		}
+		if p.isDefault && other.isDefault && other.version() == p.version() {
+			return fmt.Errorf("pool %s is already the default for IP%s", other.Name, p.version())
+		}
+	}
+	nx.pools.add(p)
+	return nil
 }

@@ -1,7 +1,6 @@
 package rack
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -21,27 +20,6 @@ type RequestCount struct {
 
 // Requests is a tally that can be narrowed and then summed, as in Requests().Of("instance_start").Total().
 type Requests []RequestCount
-
-// Requests returns the tally of API requests since the rack began or [Rack.ResetRequests] was called.
-func (r *Rack) Requests() Requests {
-	defer r.lock()()
-	all := make(Requests, 0, len(r.requests))
-	for kind, count := range r.requests {
-		kind.Count = count
-		all = append(all, kind)
-	}
-	slices.SortFunc(all, func(a, b RequestCount) int {
-		return cmp.Or(cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.UserAgent, b.UserAgent),
-			cmp.Compare(a.Status, b.Status), cmp.Compare(a.Result, b.Result))
-	})
-	return all
-}
-
-// ResetRequests sets the tally to zero.
-func (r *Rack) ResetRequests() {
-	defer r.lock()()
-	clear(r.requests)
-}
 
 // Total sums the tally.
 func (all Requests) Total() int {
@@ -70,8 +48,4 @@ func (all Requests) From(prefix string) Requests {
 // WithResult keeps one [RequestCount.Result].
 func (all Requests) WithResult(result string) Requests {
 	return keep(all, func(c RequestCount) bool { return c.Result == result })
-}
-
-func keep[T any](items []T, wanted func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !wanted(item) })
 }

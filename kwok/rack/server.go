@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -30,37 +29,6 @@ var dropped = reply{result: "dropped"}
 type slow struct {
 	wait   time.Duration
 	finish func() any
-}
-
-// ServeHTTP serves Oxide's API under /v1/, and the simulator's controls under /sim/.
-func (r *Rack) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	resp, err := r.RoundTrip(req)
-	if err != nil {
-		panic(http.ErrAbortHandler)
-	}
-	defer resp.Body.Close()
-	w.Header().Set("Content-Type", resp.Header.Get("Content-Type"))
-	w.Header().Set("Content-Length", strconv.FormatInt(resp.ContentLength, 10))
-	w.WriteHeader(resp.StatusCode)
-	_, _ = io.Copy(w, resp.Body) // The client may be gone.
-}
-
-// RoundTrip serves a request without a socket, whatever its host.
-func (r *Rack) RoundTrip(req *http.Request) (*http.Response, error) {
-	body, err := readBody(req)
-	if err != nil {
-		return nil, err
-	}
-	var answer reply
-	if control, ok := strings.CutPrefix(req.URL.Path, "/sim/"); ok {
-		answer = r.serveControl(req, control, body)
-	} else {
-		answer = r.serveAPI(req, body)
-	}
-	if answer.status == 0 {
-		return nil, cmp.Or(req.Context().Err(), io.ErrUnexpectedEOF)
-	}
-	return answer.response(req)
 }
 
 func readBody(req *http.Request) ([]byte, error) {
@@ -87,14 +55,14 @@ func (answer reply) response(req *http.Request) (*http.Response, error) {
 	}, nil
 }
 
-func (r *Rack) serveAPI(req *http.Request, body []byte) reply {
-	c := &call{Rack: r, header: req.Header.Clone(), path: req.URL.Path, query: req.URL.Query(), body: body}
+func serveAPI(r *Rack, req *http.Request, body []byte) reply {
+	c := &call{nexus: r.nexus, rack: r, header: req.Header.Clone(), path: req.URL.Path, query: req.URL.Query(), body: body}
 	c.route, c.param = findRoute(req.Method, req.URL.Path)
 	unlock := r.lock()
-	fault, hook := r.takeFault(c.operation, req.UserAgent()), r.hook
+	fault, hook := r.nexus.faults.take(c.operation, req.UserAgent()), r.nexus.faults.hook
 	unlock()
 
-	wait := r.config.Latency.API + fault.Delay
+	wait := r.Config().Latency.API + fault.Delay
 	if wait == 0 {
 		return c.serve(fault, hook)
 	}
@@ -114,8 +82,9 @@ func (r *Rack) serveAPI(req *http.Request, body []byte) reply {
 
 // call is one API request. Its handler runs with the rack locked.
 type call struct {
-	*Rack
+	*nexus
 	route
+	rack   *Rack
 	header http.Header
 	path   string
 	param  string
@@ -128,27 +97,27 @@ func (c *call) serve(fault Fault, hook func(Call) error) reply {
 	boundary := Call{Operation: c.operation, Method: c.method, Path: c.path, UserAgent: c.header.Get("User-Agent")}
 	answer := dropped
 	if hook == nil || hook(boundary) == nil {
-		answer = c.workDespite(fault)
+		answer = c.workWith(fault)
 		boundary.Done, boundary.Status = true, answer.status
 		if hook != nil && hook(boundary) != nil {
 			answer = dropped
 		}
 	}
-	defer c.lock()()
-	c.requests[RequestCount{
+	defer c.rack.lock()()
+	c.rack.requests[RequestCount{
 		Operation: c.operation, UserAgent: boundary.UserAgent, Write: c.method != http.MethodGet,
 		Status: answer.status, Result: answer.result,
 	}]++
 	return answer
 }
 
-func (c *call) workDespite(fault Fault) reply {
+func (c *call) workWith(fault Fault) reply {
 	switch {
-	case !fault.spoilsReply():
+	case !fault.failsRequest():
 		return c.work()
 	case fault.Late > 0:
-		unlock := c.lock()
-		c.schedule(fault.Late, func() { _, _ = c.handle() }) // Nobody is listening by then.
+		unlock := c.rack.lock()
+		c.timers.schedule(fault.Late, func() { _, _ = c.handle() }) // Nobody is listening by then.
 		unlock()
 	case fault.LoseReply:
 		c.work()
@@ -164,7 +133,7 @@ func (c *call) workDespite(fault Fault) reply {
 func (c *call) work() reply {
 	body, err := c.locked(c.handle)
 	if pending, ok := body.(slow); ok {
-		c.clock.Sleep(pending.wait)
+		c.rack.clock.Sleep(pending.wait)
 		body, err = c.locked(func() (any, error) { return pending.finish(), nil })
 	}
 	if err != nil {
@@ -174,7 +143,7 @@ func (c *call) work() reply {
 }
 
 func (c *call) locked(do func() (any, error)) (any, error) {
-	defer c.lock()()
+	defer c.rack.lock()()
 	return do()
 }
 

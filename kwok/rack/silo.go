@@ -1,6 +1,9 @@
 package rack
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 type sshKey struct {
 	identity
@@ -90,9 +93,9 @@ type roleAssignment struct {
 	Role Role   `json:"role_name"`
 }
 
-func (r *Rack) policy(roleOf func(Roles) Role) policyView {
+func (nx *nexus) policy(roleOf func(Roles) Role) policyView {
 	policy := policyView{[]roleAssignment{}}
-	for _, u := range r.users {
+	for _, u := range nx.users {
 		assignment := roleAssignment{u.ID, "silo_user", roleOf(u.roles)}
 		if u.roles.ViaGroup {
 			assignment.ID, assignment.Type = u.group.ID, "silo_group"
@@ -108,11 +111,7 @@ func viewUtilization(c *call) (any, error) {
 	return struct {
 		Capacity    Resources `json:"capacity"`
 		Provisioned Resources `json:"provisioned"`
-	}{c.quota, c.provisioned()}, nil
-}
-
-func (r *Rack) provisioned() Resources {
-	return Resources{r.used.CPUs + r.otherUsage.CPUs, r.used.Memory + r.otherUsage.Memory, r.used.Storage + r.otherUsage.Storage}
+	}{c.capacity.quota, c.capacity.provisioned()}, nil
 }
 
 func optionalTime(t time.Time) *time.Time {
@@ -121,3 +120,36 @@ func optionalTime(t time.Time) *time.Time {
 	}
 	return new(t.UTC())
 }
+
+func (nx *nexus) addProject(name string) (*project, error) {
+	id, err := declare(nx, &nx.projects, nil, "", name)
+	if err != nil {
+		return nil, err
+	}
+	p := &project{id}
+	p.project = p
+	nx.projects.add(p)
+	return p, nil
+}
+
+func (nx *nexus) ensureProject(name string) (*project, error) {
+	if p, err := nx.projects.find("", cmp.Or(name, nx.project.Name)); err == nil {
+		return p, nil
+	}
+	p, err := nx.addProject(name)
+	if err != nil {
+		return nil, err
+	}
+	return p, nx.addSubnet(p, Subnet{Name: "default"})
+}
+
+func (nx *nexus) addSSHKey(spec SSHKey) error {
+	id, err := declare(nx, &nx.sshKeys, nil, spec.ID, spec.Name)
+	if err != nil {
+		return err
+	}
+	nx.sshKeys.add(&sshKey{identity: id, PublicKey: cmp.Or(spec.PublicKey, "ssh-ed25519 simulated "+spec.Name)})
+	return nil
+}
+
+type project struct{ identity }

@@ -2,6 +2,7 @@ package rack
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -18,68 +19,6 @@ type sled struct {
 
 func (s *sled) ident() *identity { return &s.record }
 
-// reserve gives an instance a sled and charges the quota. The sled comes first, so its refusal hides the quota's.
-func (r *Rack) reserve(inst *instance) error {
-	if inst.sled != nil {
-		return nil
-	}
-	s, err := r.chooseSled(inst)
-	if err != nil {
-		return err
-	}
-	const remedy = "stop unused instances"
-	if r.provisioned().CPUs+inst.cpus > r.quota.CPUs {
-		return overQuota("vCPU", "vCPUs", remedy)
-	}
-	if r.provisioned().Memory+inst.memory > r.quota.Memory {
-		return overQuota("Memory", "memory", remedy)
-	}
-	inst.sled, s.instances = s, append(s.instances, inst)
-	r.charge(inst, 1)
-	for d, drive := range s.planDrives(inst) {
-		d.sled, d.drive = s, drive
-		s.freeOnDrive[drive] -= d.size
-	}
-	return nil
-}
-
-func (r *Rack) release(inst *instance) {
-	if inst.sled != nil {
-		r.charge(inst, -1)
-		inst.sled.instances = without(inst.sled.instances, inst)
-		inst.sled = nil
-	}
-}
-
-func (r *Rack) charge(inst *instance, sign int) {
-	cpus, memory := sign*inst.cpus, Bytes(sign)*inst.memory
-	r.used.CPUs += cpus
-	r.used.Memory += memory
-	inst.sled.UsedCPUs += cpus
-	inst.sled.UsedMemory += memory
-}
-
-// chooseSled picks at random among the sleds that fit, preferring those without a fellow group member.
-func (r *Rack) chooseSled(inst *instance) (*sled, error) {
-	var pinned *sled
-	for _, d := range inst.disks {
-		if d.sled != nil && pinned != nil && d.sled != pinned {
-			return nil, conflict("the instance's local disks are on different sleds")
-		}
-		pinned = cmp.Or(pinned, d.sled)
-	}
-	fitting := keep(r.sleds, func(s *sled) bool {
-		return (pinned == nil || s == pinned) && s.fits(inst) && !s.hostsFellowOf(inst, "fail")
-	})
-	if apart := keep(fitting, func(s *sled) bool { return !s.hostsFellowOf(inst, "allow") }); len(apart) > 0 {
-		fitting = apart
-	}
-	if len(fitting) == 0 {
-		return nil, noCapacity("no-sled", "Failed to place instance: Could not find any valid sled on which this instance can be placed")
-	}
-	return fitting[r.random.IntN(len(fitting))], nil
-}
-
 func (s *sled) fits(inst *instance) bool {
 	needsTurin := inst.platform == "amd_turin" || inst.platform == "amd_turin_v2"
 	return !s.Silent && !s.Lost && (!needsTurin || s.CPUPlatform == "amd_turin") &&
@@ -87,7 +26,7 @@ func (s *sled) fits(inst *instance) bool {
 		len(s.planDrives(inst)) == len(inst.unplacedDisks())
 }
 
-func (s *sled) hostsFellowOf(inst *instance, policy string) bool {
+func (s *sled) hostsGroupMember(inst *instance, policy string) bool {
 	return slices.ContainsFunc(inst.groups, func(g *group) bool {
 		return g.policy == policy && slices.ContainsFunc(g.members, func(member *instance) bool { return member.sled == s })
 	})
@@ -107,21 +46,11 @@ func (s *sled) planDrives(inst *instance) map[*disk]int {
 	}
 	slices.SortFunc(unplaced, func(a, b *disk) int { return cmp.Compare(b.size, a.size) })
 	for _, d := range unplaced {
-		if roomiest := slices.Index(free, slices.Max(free)); free[roomiest] >= d.size {
-			plan[d], free[roomiest] = roomiest, 0
+		if emptiest := slices.Index(free, slices.Max(free)); free[emptiest] >= d.size {
+			plan[d], free[emptiest] = emptiest, 0
 		}
 	}
 	return plan
-}
-
-func (inst *instance) unplacedDisks() []*disk {
-	var unplaced []*disk
-	for _, d := range inst.disks {
-		if d.local && d.sled == nil {
-			unplaced = append(unplaced, d)
-		}
-	}
-	return unplaced
 }
 
 type sledView struct {
@@ -147,7 +76,7 @@ func listSleds(c *call) (any, error) {
 	if err := forbidUnless(c.user.roles.FleetViewer); err != nil {
 		return nil, err
 	}
-	return listByID(c, keep(c.sleds, func(s *sled) bool { return !s.Lost }), func(s *sled) sledView {
+	return listByID(c, keep(c.capacity.sleds, func(s *sled) bool { return !s.Lost }), func(s *sled) sledView {
 		view := sledView{
 			ID: s.ID, RackID: c.rackID, State: "active", Threads: s.CPUs, RAM: s.Memory,
 			TimeCreated: s.record.TimeCreated, TimeModified: s.record.TimeModified,
@@ -172,14 +101,36 @@ type sledInstanceView struct {
 }
 
 func listSledInstances(c *call) (any, error) {
-	i := slices.IndexFunc(c.sleds, func(s *sled) bool { return s.ID == c.param })
+	i := slices.IndexFunc(c.capacity.sleds, func(s *sled) bool { return s.ID == c.param })
 	if i < 0 || !c.user.roles.FleetViewer {
 		return nil, notFound("sled", c.param)
 	}
-	return listByID(c, c.sleds[i].instances, func(inst *instance) sledInstanceView {
+	return listByID(c, c.capacity.sleds[i].instances, func(inst *instance) sledInstanceView {
 		return sledInstanceView{
 			inst.ID, inst.Name, c.param, c.config.Silo, inst.project.Name,
 			inst.cpus, inst.memory, inst.state, inst.TimeCreated, inst.TimeModified,
 		}
 	})
+}
+
+func (nx *nexus) addSleds(spec SledGroup) error {
+	if spec.Count > maxSleds-len(nx.capacity.sleds) || spec.Drives > maxDrives {
+		return fmt.Errorf("a simulated rack has at most %d sleds, of %d drives each", maxSleds, maxDrives)
+	}
+	if err := checkChoice("cpuPlatform", spec.CPUPlatform, "amd_milan", "amd_turin"); err != nil {
+		return err
+	}
+	driveSize := cmp.Or(spec.DriveSize, 2*TiB)
+	for range cmp.Or(spec.Count, 1) {
+		s := &sled{
+			index: len(nx.capacity.sleds), record: nx.newIdentity(nil, "", ""), driveSize: driveSize,
+			freeOnDrive: slices.Repeat([]Bytes{driveSize}, cmp.Or(spec.Drives, 10)),
+		}
+		s.Sled = Sled{
+			ID: s.record.ID, Serial: fmt.Sprintf("SIM%05d", s.index), CPUPlatform: cmp.Or(spec.CPUPlatform, "amd_milan"),
+			CPUs: cmp.Or(spec.CPUs, 128), Memory: cmp.Or(spec.Memory, 800*GiB),
+		}
+		nx.capacity.sleds = append(nx.capacity.sleds, s)
+	}
+	return nil
 }

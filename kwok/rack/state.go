@@ -1,10 +1,6 @@
 package rack
 
-import (
-	"fmt"
-	"net/netip"
-	"slices"
-)
+import "net/netip"
 
 // RunState is an instance's run_state.
 type RunState string
@@ -121,63 +117,4 @@ type Sled struct {
 	UsedMemory  Bytes  `json:"usedMemory"`
 	Silent      bool   `json:"silent"`
 	Lost        bool   `json:"lost"`
-}
-
-// State returns a copy of the rack's state. Its cost grows with the rack; [Rack.Instance] is cheap.
-func (r *Rack) State() State {
-	defer r.lock()()
-	state := State{
-		Quota: r.quota, Used: r.provisioned(), OtherUsage: r.otherUsage,
-		Instances:   convert(r.instances.byName, (*instance).export),
-		Disks:       convert(r.disks.byName, (*disk).export),
-		FloatingIPs: convert(r.floatingIPs.byName, (*floatingIP).export),
-		Groups:      convert(r.groups.byName, (*group).export),
-		Images:      convert(r.images.byName, func(i *image) Image { return i.spec }),
-		Sleds:       convert(r.sleds, func(s *sled) Sled { return s.Sled }),
-		Firewall:    map[string][]FirewallRule{},
-	}
-	for _, v := range r.vpcs.byName {
-		if v.project == r.project {
-			state.Firewall[v.Name] = v.exportRules()
-		}
-	}
-	return state
-}
-
-// Instance returns the instance with an ID, or with a name in the project.
-func (r *Rack) Instance(nameOrID string) (Instance, bool) {
-	defer r.lock()()
-	inst, err := r.instances.find(r.project.ID, nameOrID)
-	if err != nil {
-		return Instance{}, false
-	}
-	return inst.export(), true
-}
-
-// Leftovers names all that was made through the API and is still there, and each firewall rule
-// that was added, changed or removed. The rack is as empty as it began if there are none.
-func (r *Rack) Leftovers() []string {
-	defer r.lock()()
-	found := slices.Concat(r.instances.madeByAPI(), r.disks.madeByAPI(), r.floatingIPs.madeByAPI(), r.groups.madeByAPI())
-	for _, v := range r.vpcs.byName {
-		for _, name := range v.changedRules() {
-			found = append(found, fmt.Sprintf("firewall rule %s/%s", v.Name, name))
-		}
-	}
-	return found
-}
-
-// Tampered names each API write that was aimed at something from the rack file or from an Add method,
-// such as "instance_stop db-1".
-func (r *Rack) Tampered() []string {
-	defer r.lock()()
-	return slices.Clone(r.tampered)
-}
-
-func convert[From, To any](items []From, f func(From) To) []To {
-	out := make([]To, len(items))
-	for i, item := range items {
-		out[i] = f(item)
-	}
-	return out
 }

@@ -30,14 +30,6 @@ func (i *identity) ident() *identity { return i }
 
 type object interface{ ident() *identity }
 
-func (r *Rack) newIdentity(p *project, name, description string) identity {
-	id := identity{ID: r.newID(), Name: name, Description: description, TimeCreated: r.now, TimeModified: r.now, project: p}
-	if p != nil {
-		id.parent = p.ID
-	}
-	return id
-}
-
 // table holds the objects of one kind in both of the orders that a list can ask for.
 type table[T object] struct {
 	kind         string

@@ -1,8 +1,6 @@
 package rack
 
 import (
-	"encoding/hex"
-	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -45,49 +43,9 @@ type user struct {
 	roles        Roles
 }
 
-// AddToken makes a new user and returns their token. The zero time never expires.
-func (r *Rack) AddToken(roles Roles, expires time.Time) string {
-	defer r.lock()()
-	var secret [20]byte
-	_, _ = r.source.Read(secret[:]) // It never fails.
-	u := &user{
-		identity: r.newIdentity(nil, "operator", ""), group: r.newIdentity(nil, "operators", ""), token: r.newIdentity(nil, "", ""),
-		secret: "oxide-token-" + hex.EncodeToString(secret[:]), expires: expires, roles: roles,
-	}
-	r.users = append(r.users, u)
-	return u.secret
-}
-
-// RevokeToken makes a token answer 401 from now on.
-func (r *Rack) RevokeToken(token string) error {
-	return r.withUser(token, func(u *user) { r.users = without(r.users, u) })
-}
-
-// SetRoles changes the roles of a token's user.
-func (r *Rack) SetRoles(token string, roles Roles) error {
-	return r.withUser(token, func(u *user) { u.roles = roles })
-}
-
-// SetProjectAccess takes the project from all users, or gives it back. Without access, the project
-// and everything in it answers 404, just as if it had been deleted.
-func (r *Rack) SetProjectAccess(allowed bool) {
-	defer r.lock()()
-	r.projectHidden = !allowed
-}
-
-func (r *Rack) withUser(token string, do func(*user)) error {
-	defer r.lock()()
-	i := slices.IndexFunc(r.users, func(u *user) bool { return u.secret == token })
-	if i < 0 {
-		return errors.New("the rack has no such token")
-	}
-	do(r.users[i])
-	return nil
-}
-
-func (r *Rack) authenticate(authorization string) *user {
-	for _, u := range r.users {
-		if authorization == "Bearer "+u.secret && (u.expires.IsZero() || r.now.Before(u.expires)) {
+func (nx *nexus) authenticate(authorization string) *user {
+	for _, u := range nx.users {
+		if authorization == "Bearer "+u.secret && (u.expires.IsZero() || nx.timers.now.Before(u.expires)) {
 			return u
 		}
 	}

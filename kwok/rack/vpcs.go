@@ -1,6 +1,10 @@
 package rack
 
-import "net/netip"
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+)
 
 type vpc struct {
 	identity
@@ -79,10 +83,55 @@ func viewSubnet(c *call) (any, error) {
 	return s.view(), nil
 }
 
-func (r *Rack) findSubnet(p *project, vpcName, subnetName string) (*subnet, error) {
-	v, err := r.vpcs.find(p.ID, vpcName)
+func (nx *nexus) findSubnet(p *project, vpcName, subnetName string) (*subnet, error) {
+	v, err := nx.vpcs.find(p.ID, vpcName)
 	if err != nil {
 		return nil, err
 	}
-	return r.subnets.find(v.ID, subnetName)
+	return nx.subnets.find(v.ID, subnetName)
+}
+
+func (nx *nexus) addSubnet(p *project, spec Subnet) error {
+	v, err := nx.ensureVPC(p, cmp.Or(spec.VPC, "default"))
+	if err != nil {
+		return fmt.Errorf("vpc: %w", err)
+	}
+	id, err := declare(nx, &nx.subnets, p, spec.ID, spec.Name)
+	if err = cmp.Or(err, nx.subnets.checkFree(v.ID, spec.Name)); err != nil {
+		return err
+	}
+	id.parent = v.ID
+	n := len(nx.subnets.byID)
+	v4, err := parseBlock("ipv4", cmp.Or(spec.IPv4, fmt.Sprintf("10.%d.%d.0/19", 128+n/8, n%8*32)), "v4")
+	if err != nil {
+		return err
+	}
+	if v4.Bits() < 8 || v4.Bits() > 26 {
+		return fmt.Errorf("ipv4: %s is not between /8 and /26, as a subnet must be", v4)
+	}
+	v6, err := parseBlock("ipv6", cmp.Or(spec.IPv6, fmt.Sprintf("fd00:30:0:%x::/64", n)), "v6")
+	if err != nil {
+		return err
+	}
+	for _, other := range nx.subnets.byName {
+		if other.vpc == v && (other.v4.prefix.Overlaps(v4) || other.v6.prefix.Overlaps(v6)) {
+			return fmt.Errorf("its addresses overlap those of subnet %s", other.Name)
+		}
+	}
+	v.ipv6 = cmp.Or(v.ipv6, netip.PrefixFrom(v6.Addr(), 48).Masked())
+	nx.subnets.add(&subnet{id, v, newSubnetBlock(v4), newSubnetBlock(v6)})
+	return nil
+}
+
+func (nx *nexus) ensureVPC(p *project, name string) (*vpc, error) {
+	if v, err := nx.vpcs.find(p.ID, name); err == nil {
+		return v, nil
+	}
+	id, err := declare(nx, &nx.vpcs, p, "", name)
+	if err != nil {
+		return nil, err
+	}
+	v := &vpc{identity: id, routerID: nx.random.newID(), firstRules: defaultRules(name)}
+	nx.vpcs.add(v)
+	return v, nx.replaceRules(v, v.firstRules)
 }

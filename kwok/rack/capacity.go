@@ -1,0 +1,80 @@
+package rack
+
+import "cmp"
+
+// capacity decides whether an instance may run.
+//
+// Two limits apply, and clients tell them apart only by the text of the error: the silo's quota, and the free vCPUs and
+// memory of each sled. As on a real rack, vCPUs and memory are charged from start to stop, not from create to
+// delete, so a stopped instance may be unable to start again. Storage is charged for as long as a disk exists.
+type capacity struct {
+	quota, used, otherUsage Resources
+	sleds                   []*sled
+	random                  *random
+}
+
+func (c *capacity) provisioned() Resources {
+	return Resources{c.used.CPUs + c.otherUsage.CPUs, c.used.Memory + c.otherUsage.Memory, c.used.Storage + c.otherUsage.Storage}
+}
+
+// reserve gives an instance a sled and charges the quota. The sled comes first, so its refusal hides the quota's.
+func (c *capacity) reserve(inst *instance) error {
+	if inst.sled != nil {
+		return nil
+	}
+	s, err := c.chooseSled(inst)
+	if err != nil {
+		return err
+	}
+	const remedy = "stop unused instances"
+	if c.provisioned().CPUs+inst.cpus > c.quota.CPUs {
+		return overQuota("vCPU", "vCPUs", remedy)
+	}
+	if c.provisioned().Memory+inst.memory > c.quota.Memory {
+		return overQuota("Memory", "memory", remedy)
+	}
+	inst.sled, s.instances = s, append(s.instances, inst)
+	c.charge(inst, 1)
+	for d, drive := range s.planDrives(inst) {
+		d.sled, d.drive = s, drive
+		s.freeOnDrive[drive] -= d.size
+	}
+	return nil
+}
+
+func (c *capacity) release(inst *instance) {
+	if inst.sled != nil {
+		c.charge(inst, -1)
+		inst.sled.instances = without(inst.sled.instances, inst)
+		inst.sled = nil
+	}
+}
+
+func (c *capacity) charge(inst *instance, sign int) {
+	cpus, memory := sign*inst.cpus, Bytes(sign)*inst.memory
+	c.used.CPUs += cpus
+	c.used.Memory += memory
+	inst.sled.UsedCPUs += cpus
+	inst.sled.UsedMemory += memory
+}
+
+// chooseSled picks at random among the sleds that fit, preferring those with no member of its anti-affinity groups.
+func (c *capacity) chooseSled(inst *instance) (*sled, error) {
+	var pinned *sled
+	for _, d := range inst.disks {
+		if d.sled != nil && pinned != nil && d.sled != pinned {
+			return nil, conflict("the instance's local disks are on different sleds")
+		}
+		pinned = cmp.Or(pinned, d.sled)
+	}
+	fitting := keep(c.sleds, func(s *sled) bool {
+		return (pinned == nil || s == pinned) && s.fits(inst) && !s.hostsGroupMember(inst, "fail")
+	})
+	if apart := keep(fitting, func(s *sled) bool { return !s.hostsGroupMember(inst, "allow") }); len(apart) > 0 {
+		fitting = apart
+	}
+	if len(fitting) == 0 {
+		return nil, noCapacity("no-sled", "Failed to place instance: Could not find any valid sled on which this instance can be placed")
+	}
+	return fitting[c.random.IntN(len(fitting))], nil
+}
