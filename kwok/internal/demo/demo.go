@@ -1,4 +1,7 @@
 // Package demo tells the project's main story on a simulated rack: pods in, instances and a load balancer out.
+//
+// It is the first thing that a newcomer runs, so it is also a test: each line is printed only once the cluster or the
+// rack shows it, and the demo fails if anything is left behind.
 package demo
 
 import (

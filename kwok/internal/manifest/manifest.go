@@ -1,4 +1,13 @@
 // Package manifest reads a user's Kubernetes manifests, however they were made, and keeps what bears on capacity.
+//
+// Users have rendered charts and exports of a live cluster, not files written for a simulator. Most of that is of no
+// use to a run, and some of it cannot work in one. So each object goes through three steps:
+//
+//   - filter skips what does not bear on capacity, or what its owner will make again;
+//   - sanitize removes what the cluster that it came from filled in;
+//   - substitute replaces what depends on something that a run lacks, such as a Secret or another scheduler.
+//
+// A verdict is only as good as its input, so the [Set] lists each skip, and each change that could alter the result.
 package manifest
 
 import (
@@ -19,17 +28,6 @@ import (
 )
 
 const maxFileSize = 64 << 20
-
-// Object is one object from a manifest.
-type Object struct {
-	*unstructured.Unstructured
-	// Source is its file and line.
-	Source string
-}
-
-func (o Object) String() string {
-	return o.GetKind() + " " + strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/")
-}
 
 // Skip is an object that is left out of the run.
 type Skip struct{ Kind, Name, Reason string }
@@ -68,7 +66,7 @@ func Load(paths ...string) (Set, error) {
 			all = append(all, objects...)
 		}
 	}
-	set, err := sift(all)
+	set, err := filter(all)
 	set.Notes = append(notes, set.Notes...)
 	return set, err
 }

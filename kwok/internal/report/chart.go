@@ -17,30 +17,30 @@ const (
 	holderColors = 6
 )
 
-// mark is a labelled position on an axis.
-type mark struct {
+// tick is a labelled position on an axis.
+type tick struct {
 	At    float64
 	Label string
 }
 
-// stepMark has its number in a badge, which moves aside if an earlier step's is in the way.
-type stepMark struct {
-	mark
+// stepTick has its number in a badge, which moves aside if an earlier step's is in the way.
+type stepTick struct {
+	tick
 	Badge float64
 	Title string
 }
 
 type timeAxis struct {
 	end   Seconds
-	Ticks []mark
-	Steps []stepMark
+	Ticks []tick
+	Steps []stepTick
 }
 
 func (a timeAxis) x(at Seconds) float64 {
 	return round(plotLeft + (plotRight-plotLeft)*float64(at/a.end))
 }
 
-func (r *Report) timeAxis() timeAxis {
+func newTimeAxis(r *Report) timeAxis {
 	const maxTicks = 7
 	axis := timeAxis{end: max(r.Duration, 1)}
 	interval := Seconds(math.Ceil(float64(axis.end)/maxTicks/3600) * 3600)
@@ -50,12 +50,12 @@ func (r *Report) timeAxis() timeAxis {
 		}
 	}
 	for at := Seconds(0); at <= axis.end; at += interval {
-		axis.Ticks = append(axis.Ticks, mark{At: axis.x(at), Label: fmt.Sprintf("%d:%02d", int(at)/60, int(at)%60)})
+		axis.Ticks = append(axis.Ticks, tick{At: axis.x(at), Label: fmt.Sprintf("%d:%02d", int(at)/60, int(at)%60)})
 	}
 	free := 0.0
 	for i, step := range r.Steps {
 		at := axis.x(step.At)
-		axis.Steps = append(axis.Steps, stepMark{mark{at, fmt.Sprint(i + 1)}, max(at, free), step.Text})
+		axis.Steps = append(axis.Steps, stepTick{tick{at, fmt.Sprint(i + 1)}, max(at, free), step.Text})
 		free = max(at, free) + badgeWidth
 	}
 	return axis
@@ -71,16 +71,22 @@ type series struct {
 type chart struct {
 	Title  string
 	Time   timeAxis
-	Grid   []mark
+	Grid   []tick
 	Series []series
 }
 
-func (r *Report) plot(axis timeAxis, title string, all ...series) chart {
+// plotter draws a report's samples and addresses along one time axis.
+type plotter struct {
+	*Report
+	axis timeAxis
+}
+
+func (p plotter) plot(title string, all ...series) chart {
 	step, top := scaleFor(all)
 	y := func(value float64) float64 { return round(max(offScale, plotBottom-(plotBottom-plotTop)*value/top)) }
-	c := chart{Title: title, Time: axis}
+	c := chart{Title: title, Time: p.axis}
 	for value := 0.0; value <= top; value += step {
-		c.Grid = append(c.Grid, mark{At: y(value), Label: number(value)})
+		c.Grid = append(c.Grid, tick{At: y(value), Label: number(value)})
 	}
 	for _, s := range all {
 		if s.Style != "area" && !slices.ContainsFunc(s.values, func(value float64) bool { return value != 0 }) {
@@ -94,7 +100,7 @@ func (r *Report) plot(axis timeAxis, title string, all ...series) chart {
 			if i == 0 {
 				fmt.Fprintf(&path, "M%v %v", plotLeft, y(value))
 			} else if value != s.values[i-1] {
-				fmt.Fprintf(&path, "H%vV%v", axis.x(r.Samples[i].At), y(value))
+				fmt.Fprintf(&path, "H%vV%v", p.axis.x(p.Samples[i].At), y(value))
 			}
 		}
 		s.Path = fmt.Sprintf("%sH%v", &path, plotRight)
@@ -142,13 +148,13 @@ type bar struct {
 	Style       string
 }
 
-func (r *Report) holders(axis timeAxis) []lane {
+func (p plotter) holders() []lane {
 	var lanes []lane
 	var holders []string
-	for _, address := range r.Addresses {
+	for _, address := range p.Addresses {
 		l := lane{Address: address}
 		for i, span := range address.Spans {
-			b := bar{span, round(float64(span.From / axis.end * 100)), round(float64((span.To - span.From) / axis.end * 100)), "down"}
+			b := bar{span, round(float64(span.From / p.axis.end * 100)), round(float64((span.To - span.From) / p.axis.end * 100)), "down"}
 			if span.Holder != "" {
 				if !slices.Contains(holders, span.Holder) {
 					holders = append(holders, span.Holder)

@@ -1,4 +1,7 @@
 // Package report holds the outcome of a scenario, and writes it as text, as JSON and as one HTML page.
+//
+// Users gate their CI on the JSON, so its keys never change. The page is passed around as a build artefact, so it is
+// one file that loads nothing: its plots are SVG, drawn here.
 package report
 
 import (
@@ -99,7 +102,7 @@ type Pending struct {
 	Reasons []string `json:"reasons"`
 }
 
-// Address is the history of a Service's address in one IP family.
+// Address is what happened to a Service's address in one IP family.
 type Address struct {
 	Service string `json:"service"`
 	Family  string `json:"family"`

@@ -24,14 +24,14 @@ type addressKey struct {
 	family  corev1.IPFamily
 }
 
-// holding is the state of one address that a Service wants. Without a holder it is down.
-type holding struct {
+// addressState is one address that a Service wants. Without a holder it is down.
+type addressState struct {
 	addressKey
 	name, ip, holder, problem string
 	keep                      bool
 }
 
-func (v *view) holders() []holding {
+func addressStates(v *view) []addressState {
 	live := v.liveInstances()
 	holderOf := map[netip.Addr]rack.Instance{}
 	for _, address := range v.rack.FloatingIPs {
@@ -39,41 +39,43 @@ func (v *view) holders() []holding {
 			holderOf[address.IP] = instance
 		}
 	}
-	var all []holding
+	var all []addressState
 	for _, service := range v.services.Items {
 		if service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil || service.DeletionTimestamp != nil {
 			continue
 		}
 		for i, family := range service.Spec.IPFamilies {
-			h := holdingOf(service, family, holderOf)
+			state := stateOf(service, family, holderOf)
 			// A second family that is only preferred is not missed.
 			optional := i > 0 && *service.Spec.IPFamilyPolicy == corev1.IPFamilyPolicyPreferDualStack
 			if !optional || len(statusIPs(service, family)) > 0 {
-				all = append(all, h)
+				all = append(all, state)
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b holding) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.family, b.family)) })
+	slices.SortFunc(all, func(a, b addressState) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.family, b.family))
+	})
 	return all
 }
 
-// holdingOf follows the data path: the rack must give the address to a live instance, and the Service's
+// stateOf follows the data path: the rack must give the address to a live instance, and the Service's
 // status must list that instance's private address, or kube-proxy ignores the traffic.
-func holdingOf(service corev1.Service, family corev1.IPFamily, holderOf map[netip.Addr]rack.Instance) holding {
-	h := holding{addressKey: addressKey{service.UID, family}, name: service.Namespace + "/" + service.Name}
-	h.keep, _ = strconv.ParseBool(service.Annotations[keepAnnotation])
+func stateOf(service corev1.Service, family corev1.IPFamily, holderOf map[netip.Addr]rack.Instance) addressState {
+	state := addressState{addressKey: addressKey{service.UID, family}, name: service.Namespace + "/" + service.Name}
+	state.keep, _ = strconv.ParseBool(service.Annotations[keepAnnotation])
 	listed := statusIPs(service, family)
 	for _, ip := range listed {
 		if holder, ok := holderOf[ip]; ok && (slices.Contains(listed, holder.NICs[0].IPv4) || slices.Contains(listed, holder.NICs[0].IPv6)) {
-			h.ip, h.holder = ip.String(), holder.Hostname
-			return h
+			state.ip, state.holder = ip.String(), holder.Hostname
+			return state
 		}
 	}
-	h.problem = "no live node holds it"
+	state.problem = "no live node holds it"
 	if ready := meta.FindStatusCondition(service.Status.Conditions, serviceReadyCondition); ready != nil {
-		h.problem += ": " + ready.Message
+		state.problem += ": " + ready.Message
 	}
-	return h
+	return state
 }
 
 func statusIPs(service corev1.Service, family corev1.IPFamily) []netip.Addr {
@@ -86,7 +88,7 @@ func statusIPs(service corev1.Service, family corev1.IPFamily) []netip.Addr {
 	return ips
 }
 
-type addressHistory struct {
+type addressTimeline struct {
 	all   []report.Address
 	index map[addressKey]int
 	// kept holds the IPs that are meant to outlive their Service.
@@ -94,27 +96,27 @@ type addressHistory struct {
 }
 
 // record reports whether any address changed hands since the last call, and whether any is down.
-func (h *addressHistory) record(at report.Seconds, now []holding) (changed, down bool) {
-	if h.index == nil {
-		h.index, h.kept = map[addressKey]int{}, map[string]bool{}
+func (t *addressTimeline) record(at report.Seconds, now []addressState) (changed, down bool) {
+	if t.index == nil {
+		t.index, t.kept = map[addressKey]int{}, map[string]bool{}
 	}
-	for i := range h.all {
-		h.all[i].Problem = ""
+	for i := range t.all {
+		t.all[i].Problem = ""
 	}
 	for _, state := range now {
-		if _, known := h.index[state.addressKey]; !known {
-			h.index[state.addressKey] = len(h.all)
-			h.all = append(h.all, report.Address{Service: state.name, Family: string(state.family)})
+		if _, known := t.index[state.addressKey]; !known {
+			t.index[state.addressKey] = len(t.all)
+			t.all = append(t.all, report.Address{Service: state.name, Family: string(state.family)})
 		}
-		changed = extend(&h.all[h.index[state.addressKey]], at, state) || changed
-		h.kept[state.ip] = state.keep
+		changed = extend(&t.all[t.index[state.addressKey]], at, state) || changed
+		t.kept[state.ip] = state.keep
 		down = down || state.holder == ""
 	}
 	return changed, down
 }
 
-// extend brings an address's history up to a time. The wait for its first holder is not downtime.
-func extend(address *report.Address, at report.Seconds, state holding) (changed bool) {
+// extend brings an address's spans up to a time. The wait for its first holder is not downtime.
+func extend(address *report.Address, at report.Seconds, state addressState) (changed bool) {
 	address.Problem = state.problem
 	if n := len(address.Spans); n > 0 {
 		last := &address.Spans[n-1]

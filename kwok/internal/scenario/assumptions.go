@@ -19,7 +19,7 @@ func (s *Scenario) Inputs() *report.Report {
 		"Pods start and stop at once, use exactly what they request, and finish only if they are given a run time. "+
 			"Volume claims bind at once and take no quota.",
 		fmt.Sprintf("The cluster has settled after %s without change, or %s while something is unfinished; the run ends after %s at most. "+
-			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, lookInterval),
+			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, pollInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
 			settings(s.providerArgs()), settings(s.CCMArgs)))
 	if slices.ContainsFunc(s.Steps, func(s step) bool { return s.LoseSled != nil && !s.LoseSled.Silent }) {
@@ -60,7 +60,7 @@ func (s *Scenario) rackAssumptions() []string {
 		fmt.Sprintf("The quota is %s. Other tenants hold %s, and no room on the sleds.", amount(state.Quota), amount(state.OtherUsage)),
 		"Sleds: " + tally(state.Sleds, func(s rack.Sled) string {
 			return fmt.Sprintf("%d vCPUs and %s (%s)", s.CPUs, s.Memory, s.CPUPlatform)
-		}) + ". An instance goes to any sled that has room.",
+		}) + ". An instance goes to any sled that has allocatable.",
 		"Fixed nodes: " + tally(state.Instances, shapeOf) + ". They count as nodes, and as vCPUs and memory used.",
 		fmt.Sprintf("The rack takes %s to answer, %s to create disks, %s to start and %s to stop an instance. "+
 			"A guest takes %s to boot, and its node lease lasts %s.", l.API, l.DiskCreate, l.Start, l.Stop, l.Boot, cfg.NodeLease),
@@ -104,13 +104,13 @@ func tally[T any](items []T, describe func(T) string) string {
 }
 
 // allocatables states what the simulated guests offered, since that decides what fits.
-func (v *view) allocatables() []string {
+func allocatables(nodes []corev1.Node) []string {
 	var offers []string
-	for _, node := range v.nodes.Items {
-		room := node.Status.Allocatable
+	for _, node := range nodes {
+		allocatable := node.Status.Allocatable
 		offers = append(offers, fmt.Sprintf("%s has %.2f CPUs, %.1f GiB, %.0f GiB of disk and %s pods",
-			node.Labels[corev1.LabelInstanceTypeStable], room.Cpu().AsApproximateFloat64(),
-			room.Memory().AsApproximateFloat64()/float64(rack.GiB), room.StorageEphemeral().AsApproximateFloat64()/float64(rack.GiB), room.Pods()))
+			node.Labels[corev1.LabelInstanceTypeStable], allocatable.Cpu().AsApproximateFloat64(),
+			allocatable.Memory().AsApproximateFloat64()/float64(rack.GiB), allocatable.StorageEphemeral().AsApproximateFloat64()/float64(rack.GiB), allocatable.Pods()))
 	}
 	if len(offers) == 0 {
 		return nil

@@ -52,7 +52,7 @@ func (r *run) apply(ctx context.Context, set manifest.Set) error {
 			delete(r.wantedImages, object.GetName())
 		}
 		// The first objects' pods are already waiting while the rest of a large set is applied.
-		if time.Since(r.lookedAt) >= lookInterval {
+		if time.Since(r.polledAt) >= pollInterval {
 			if err := r.watch(ctx); err != nil {
 				return err
 			}

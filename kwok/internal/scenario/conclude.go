@@ -14,23 +14,23 @@ import (
 
 // conclude writes down the final state, and only then tears the cluster down to look for leaks.
 func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error) {
-	h := &r.history
+	t := &r.timeline
 	result := r.Inputs()
-	result.Duration, result.Peak, result.Final = h.latest.At, h.peak, h.latest.Figures
-	result.LongestWait, result.Launched = report.ToSeconds(h.longestWait), len(h.launched)
-	result.Addresses, result.Steps, result.Samples = h.addresses.all, h.steps, h.allSamples()
+	result.Duration, result.Peak, result.Final = t.latest.At, t.peak, t.latest.Figures
+	result.LongestWait, result.Launched = report.ToSeconds(t.longestWait), len(t.launched)
+	result.Addresses, result.Steps, result.Samples = t.addresses.all, t.steps, t.allSamples()
 	result.Shapes, result.Requests = shapes(r.view.rack.Instances), byOperation(r.cluster.Rack.Requests())
-	result.Assumptions = append(result.Assumptions, r.view.allocatables()...)
+	result.Assumptions = append(result.Assumptions, allocatables(r.view.nodes.Items)...)
 	if version, err := r.cluster.Clientset.Discovery().ServerVersion(); err == nil {
 		result.Assumptions = append(result.Assumptions, "The control plane is Kubernetes "+version.GitVersion+", with its default scheduler.")
 	}
-	findings, err := r.investigate(ctx)
+	diagnosis, err := diagnose(ctx, r.cluster.Client, r.view)
 	if err != nil {
 		return nil, err
 	}
-	result.Pending, result.Warnings = findings.explain(h.waiting), findings.warnings()
+	result.Pending, result.Warnings = diagnosis.explain(t.waiting), diagnosis.warnings()
 
-	o := h.outcome()
+	o := t.outcome()
 	if r.Expect.NothingLeaked {
 		if o.leaks, err = r.tearDown(ctx); err != nil {
 			return nil, err
@@ -65,7 +65,7 @@ func (r *run) tearDown(ctx context.Context) ([]string, error) {
 	// Patience is for each object to go, however many there are. A minute is the least that a drain may need.
 	left, lastGone := r.leaks(), r.elapsed()
 	for len(left) > 0 && r.elapsed()-lastGone < max(r.patience(), time.Minute) {
-		if err := r.look(ctx); err != nil {
+		if err := r.poll(ctx); err != nil {
 			return nil, err
 		}
 		if now := r.leaks(); len(now) < len(left) {
@@ -79,7 +79,7 @@ func (r *run) tearDown(ctx context.Context) ([]string, error) {
 func (r *run) leaks() []string {
 	left := r.cluster.Rack.Leftovers()
 	for _, address := range r.view.rack.FloatingIPs {
-		if r.history.addresses.kept[address.IP.String()] {
+		if r.timeline.addresses.kept[address.IP.String()] {
 			left = slices.DeleteFunc(left, func(name string) bool { return name == "floating-ip "+address.Name })
 		}
 	}

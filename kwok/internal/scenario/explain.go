@@ -23,8 +23,12 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
-// findings is what the cluster has to say at the end of a run.
-type findings struct {
+// diagnosis explains the pods that are still pending at the end of a run.
+//
+// Karpenter's own message has a clause for every NodePool, even those that the pod could never use, and says only that
+// no offering is available when the rack is full. So the reasons are worked out here: which NodePools admit the pod,
+// and what stops each of those. Karpenter's and the scheduler's messages follow, cut down to what concerns the pod.
+type diagnosis struct {
 	*view
 	// events holds the warnings, oldest first.
 	events      corev1.EventList
@@ -32,37 +36,37 @@ type findings struct {
 	nodeClasses v1alpha1.OxideNodeClassList
 }
 
-func (r *run) investigate(ctx context.Context) (*findings, error) {
-	f, kube := &findings{view: r.view}, r.cluster.Client
-	err := errors.Join(kube.List(ctx, &f.events, client.MatchingFields{"type": corev1.EventTypeWarning}),
-		kube.List(ctx, &f.nodePools), kube.List(ctx, &f.nodeClasses))
-	slices.SortStableFunc(f.events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	return f, err
+func diagnose(ctx context.Context, kube client.Reader, v *view) (*diagnosis, error) {
+	d := &diagnosis{view: v}
+	err := errors.Join(kube.List(ctx, &d.events, client.MatchingFields{"type": corev1.EventTypeWarning}),
+		kube.List(ctx, &d.nodePools), kube.List(ctx, &d.nodeClasses))
+	slices.SortStableFunc(d.events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	return d, err
 }
 
-func (f *findings) explain(waiting []waiter) []report.Pending {
-	// The scheduler's own word is read from the pod, where it is always the latest.
-	lastWord := map[types.UID]string{}
-	for _, event := range f.events.Items {
+func (d *diagnosis) explain(waiting []waitingPod) []report.Pending {
+	// The scheduler's message is read from the pod, where it is always the latest.
+	lastMessage := map[types.UID]string{}
+	for _, event := range d.events.Items {
 		refused := event.Reason == "FailedCreate" || event.Reason == "ReplicaSetCreateError"
 		if refused || (event.Reason == "FailedScheduling" && event.Source.Component == "karpenter") {
-			lastWord[event.InvolvedObject.UID] = event.Message
+			lastMessage[event.InvolvedObject.UID] = event.Message
 		}
 	}
 	var pending []report.Pending
 	for _, w := range waiting {
 		if w.pod != nil {
-			pending = append(pending, report.Pending{Pod: w.name, Reasons: f.whyPending(w.pod, lastWord[w.uid])})
+			pending = append(pending, report.Pending{Pod: w.name, Reasons: d.whyPending(w.pod, lastMessage[w.uid])})
 			continue
 		}
-		why := cmp.Or(lastWord[w.uid], "its controller is waiting for its earlier pods")
+		why := cmp.Or(lastMessage[w.uid], "its controller is waiting for its earlier pods")
 		pending = append(pending, report.Pending{Pod: w.name, Reasons: []string{fmt.Sprintf("%d of its pods were not created: %s", w.count, why)}})
 	}
 	slices.SortFunc(pending, func(a, b report.Pending) int { return cmp.Compare(a.Pod, b.Pod) })
 	return pending
 }
 
-func (f *findings) whyPending(pod *corev1.Pod, karpenterSays string) []string {
+func (d *diagnosis) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 	if pod.Spec.NodeName != "" {
 		return []string{fmt.Sprintf("Its node %s is down or has not started it.", pod.Spec.NodeName)}
 	}
@@ -71,7 +75,7 @@ func (f *findings) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 	case owner != nil && owner.Kind == "DaemonSet":
 		reasons = []string{"It belongs to one node, so a new one would not help."}
 	case len(pod.Spec.SchedulingGates) == 0:
-		reasons = f.whyNoNewNode(pod, karpenterSays)
+		reasons = d.whyNoNewNode(pod, karpenterSays)
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Message != "" {
@@ -87,20 +91,20 @@ func (f *findings) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 }
 
 // whyNoNewNode speaks only of the NodePools that the pod could use. The troubles of others are not its own.
-func (f *findings) whyNoNewNode(pod *corev1.Pod, karpenterSays string) []string {
-	if len(f.nodePools.Items) == 0 {
+func (d *diagnosis) whyNoNewNode(pod *corev1.Pod, karpenterSays string) []string {
+	if len(d.nodePools.Items) == 0 {
 		return []string{"There is no NodePool."}
 	}
 	var reasons, refusals []string
 	usable := map[string]bool{}
-	for _, pool := range f.nodePools.Items {
-		allowed, err := admit(pool, pod)
+	for _, pool := range d.nodePools.Items {
+		allowed, err := nodeRequirements(pool, pod)
 		if err != nil {
 			refusals = append(refusals, fmt.Sprintf("NodePool %s does not take it: %v", pool.Name, err))
 			continue
 		}
 		usable[pool.Name] = true
-		for _, problem := range f.poolProblems(pool, smallestShape(allowed, resources.Ceiling(pod).Requests)) {
+		for _, problem := range d.poolProblems(pool, smallestShape(allowed, resources.Ceiling(pod).Requests)) {
 			if !slices.Contains(reasons, problem) {
 				reasons = append(reasons, problem)
 			}
@@ -112,7 +116,7 @@ func (f *findings) whyNoNewNode(pod *corev1.Pod, karpenterSays string) []string 
 	if karpenterSays = aboutPools(karpenterSays, usable); karpenterSays != "" {
 		// The next shape in the catalogue can be larger than the smallest that would do.
 		if len(reasons) == 0 && strings.Contains(karpenterSays, "offering") {
-			reasons = append(reasons, f.quotaLeft())
+			reasons = append(reasons, headroom(d.rack).quotaLeft())
 		}
 		reasons = append(reasons, "Karpenter: "+karpenterSays)
 	}
@@ -133,13 +137,13 @@ func aboutPools(message string, usable map[string]bool) string {
 }
 
 // poolProblems says what keeps a NodePool from launching a node of at least a shape.
-func (f *findings) poolProblems(pool karpv1.NodePool, least shape) []string {
+func (d *diagnosis) poolProblems(pool karpv1.NodePool, least shape) []string {
 	ref := pool.Spec.Template.Spec.NodeClassRef
-	i := slices.IndexFunc(f.nodeClasses.Items, func(class v1alpha1.OxideNodeClass) bool { return class.Name == ref.Name })
+	i := slices.IndexFunc(d.nodeClasses.Items, func(class v1alpha1.OxideNodeClass) bool { return class.Name == ref.Name })
 	if i < 0 || ref.Group != v1alpha1.Group {
 		return []string{fmt.Sprintf("NodePool %s needs the %s %s of %s, which the run does not have.", pool.Name, ref.Kind, ref.Name, ref.Group)}
 	}
-	class := f.nodeClasses.Items[i]
+	class := d.nodeClasses.Items[i]
 	problems := falseConditions("OxideNodeClass "+class.Name, class.Status.Conditions)
 	if len(problems) == 0 {
 		problems = falseConditions("NodePool "+pool.Name, pool.Status.Conditions)
@@ -147,11 +151,11 @@ func (f *findings) poolProblems(pool karpv1.NodePool, least shape) []string {
 	if pool.Spec.Replicas != nil {
 		problems = append(problems, fmt.Sprintf("NodePool %s is static, with replicas: %d, and adds no node for a pod.", pool.Name, *pool.Spec.Replicas))
 	}
-	problems = append(problems, f.rackProblems(least, storageOf(class))...)
-	if len(problems) == 0 && slices.ContainsFunc(f.events.Items, func(e corev1.Event) bool {
+	problems = append(problems, headroom(d.rack).problems(least, storageOf(class))...)
+	if len(problems) == 0 && slices.ContainsFunc(d.events.Items, func(e corev1.Event) bool {
 		return e.Reason == events.NoCompatibleInstanceTypes && e.InvolvedObject.UID == pool.UID
 	}) {
-		return []string{fmt.Sprintf("Karpenter found no available shape that meets the requirements of NodePool %s.", pool.Name), f.quotaLeft()}
+		return []string{fmt.Sprintf("Karpenter found no available shape that meets the requirements of NodePool %s.", pool.Name), headroom(d.rack).quotaLeft()}
 	}
 	return problems
 }
@@ -167,9 +171,9 @@ func falseConditions(object string, conditions []status.Condition) []string {
 }
 
 // warnings sums up what was said about nodes and addresses. Pods have their say under pending.
-func (f *findings) warnings() []report.Warning {
+func (d *diagnosis) warnings() []report.Warning {
 	byReason := map[string]report.Warning{}
-	for _, event := range f.events.Items {
+	for _, event := range d.events.Items {
 		about := event.InvolvedObject
 		if slices.Contains([]string{"NodePool", "NodeClaim", "OxideNodeClass", "Service"}, about.Kind) {
 			byReason[event.Reason] = report.Warning{

@@ -41,7 +41,7 @@ func parse(t *testing.T, text string, into any) {
 }
 
 func TestPendingPodIsToldOnlyWhatHoldsItBack(t *testing.T) {
-	f := &findings{view: &view{rack: rack.State{
+	f := &diagnosis{view: &view{rack: rack.State{
 		Quota: rack.Resources{CPUs: 100, Memory: rack.TiB, Storage: rack.TiB}, Used: rack.Resources{CPUs: 90},
 		Sleds: []rack.Sled{{CPUs: 128, Memory: 100 * rack.GiB}},
 	}}}

@@ -13,25 +13,26 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
 )
 
-// waiter is a pod that is not running, or a workload that lacks count of its pods.
-type waiter struct {
+// waitingPod is a pod that is not running, or a workload that lacks count of its pods.
+type waitingPod struct {
 	uid   types.UID
 	name  string
 	count int
 	pod   *corev1.Pod
 }
 
-type podCensus struct {
+// podSummary sorts the pods of a view into those that really run and those that wait.
+type podSummary struct {
 	running  int
-	waiting  []waiter
+	waiting  []waitingPod
 	requests corev1.ResourceList
 	// finishing is set while a pod runs that will finish by itself.
 	finishing bool
 }
 
-func (v *view) census() podCensus {
+func (v *view) summarizePods() podSummary {
 	live := v.liveNodes()
-	census := podCensus{requests: corev1.ResourceList{}}
+	pods := podSummary{requests: corev1.ResourceList{}}
 	owned, succeeded := map[types.UID]int32{}, map[types.UID]int32{}
 	for i := range v.pods.Items {
 		pod := &v.pods.Items[i]
@@ -51,25 +52,25 @@ func (v *view) census() podCensus {
 			// It has no purpose without its node, and lingers for a minute after that is removed.
 			continue
 		case pod.Status.Phase == corev1.PodRunning && !onDeadNode:
-			census.running++
+			pods.running++
 			_, finite := guest.RunTime(pod)
-			census.finishing = census.finishing || finite
+			pods.finishing = pods.finishing || finite
 		default:
-			census.waiting = append(census.waiting, waiter{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
+			pods.waiting = append(pods.waiting, waitingPod{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
 		}
-		resources.MergeInto(census.requests, resources.Ceiling(pod).Requests)
+		resources.MergeInto(pods.requests, resources.Ceiling(pod).Requests)
 	}
-	census.waiting = append(census.waiting, v.shortWorkloads(owned, succeeded)...)
-	return census
+	pods.waiting = append(pods.waiting, v.missingPods(owned, succeeded)...)
+	return pods
 }
 
-// shortWorkloads finds the pods that do not even exist, so that a refused pod is not taken for success.
+// missingPods finds the pods that do not even exist, so that a refused pod is not taken for success.
 // It goes by the pods that each workload owns, because its status lags behind them.
-func (v *view) shortWorkloads(owned, succeeded map[types.UID]int32) []waiter {
-	var short []waiter
+func (v *view) missingPods(owned, succeeded map[types.UID]int32) []waitingPod {
+	var short []waitingPod
 	add := func(kind string, meta metav1.ObjectMeta, wanted int32) {
 		if missing := wanted - owned[meta.UID]; missing > 0 && meta.DeletionTimestamp == nil {
-			short = append(short, waiter{uid: meta.UID, name: kind + " " + meta.Namespace + "/" + meta.Name, count: int(missing)})
+			short = append(short, waitingPod{uid: meta.UID, name: kind + " " + meta.Namespace + "/" + meta.Name, count: int(missing)})
 		}
 	}
 	hasReplicaSet := map[types.UID]bool{}

@@ -10,17 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/manifest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
-
-// scratchRack is for trying an action before the run.
-func (s *Scenario) scratchRack() (*rack.Rack, error) {
-	return rack.New(s.Rack.config, clock.RealClock{})
-}
 
 // newImage points NodeClasses at an image, which is added to the rack unless the rack file declares it.
 type newImage struct {

@@ -16,13 +16,17 @@ import (
 )
 
 const (
-	lookInterval     = 200 * time.Millisecond
+	pollInterval     = 200 * time.Millisecond
 	progressInterval = 5 * time.Second
 )
 
 var errTimeout = errors.New("the scenario's timeout has passed")
 
-// run is a scenario under way. One goroutine does everything: it looks, records, and takes what steps are due.
+// run is a scenario under way.
+//
+// Nothing says when Karpenter is done, so a run polls: it takes a view of the cluster and the rack, adds it to the
+// timeline, and takes the steps that are due, all in one goroutine. The cluster has settled once the views have stayed
+// the same for long enough, which is longer while something is unfinished, since a controller may be backing off.
 type run struct {
 	*Scenario
 	cluster  *cluster.Cluster
@@ -31,8 +35,8 @@ type run struct {
 
 	began        time.Time
 	view         *view
-	lookedAt     time.Time
-	history      history
+	polledAt     time.Time
+	timeline     timeline
 	applied      []manifest.Object
 	undos        []undo
 	outages      int
@@ -84,11 +88,11 @@ func (r *run) getReady(ctx context.Context) (err error) {
 	if r.cache, err = startCache(ctx, r.cluster); err != nil {
 		return err
 	}
-	if err := r.addVolumeDriver(ctx); err != nil {
+	if err := addVolumeDriver(ctx, r.cluster.Client); err != nil {
 		return err
 	}
 	for r.began = time.Now(); ; {
-		if err := r.look(ctx); err != nil {
+		if err := r.poll(ctx); err != nil {
 			return err
 		}
 		if r.view.readyNodes() == len(r.view.rack.Instances) {
@@ -100,7 +104,7 @@ func (r *run) getReady(ctx context.Context) (err error) {
 	}
 	r.cluster.Rack.ResetRequests()
 	r.began = time.Now()
-	r.history.record(0, r.view, nil)
+	r.timeline.record(0, r.view, nil)
 	return nil
 }
 
@@ -131,7 +135,7 @@ func (r *run) play(ctx context.Context) error {
 
 func (r *run) watchUntil(ctx context.Context, done func() bool) error {
 	// The quiet counts from the end of the last step, however long that took.
-	r.history.lastChange = r.elapsed()
+	r.timeline.lastChange = r.elapsed()
 	for !done() {
 		if err := r.watch(ctx); err != nil {
 			return err
@@ -145,34 +149,34 @@ func (r *run) watch(ctx context.Context) error {
 	if r.elapsed() > r.Timeout {
 		return errTimeout
 	}
-	if err := r.look(ctx); err != nil {
+	if err := r.poll(ctx); err != nil {
 		return err
 	}
-	r.history.record(r.elapsed(), r.view, r.cluster.Rack.Requests())
+	r.timeline.record(r.elapsed(), r.view, r.cluster.Rack.Requests())
 	r.showProgress()
-	return errors.Join(r.bindClaims(ctx), r.undoWhatIsDue())
+	return errors.Join(bindClaims(ctx, r.cluster.Client, r.view.volumeClaims.Items), r.undoWhatIsDue())
 }
 
-// look takes a new view once one is due.
-func (r *run) look(ctx context.Context) (err error) {
+// poll takes a new view once one is due.
+func (r *run) poll(ctx context.Context) (err error) {
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case process := <-r.cluster.Crashes():
 		return process.Err()
-	case <-time.After(lookInterval - time.Since(r.lookedAt)):
+	case <-time.After(pollInterval - time.Since(r.polledAt)):
 	}
 	r.view, err = takeView(ctx, r.cache, r.cluster.Rack)
-	r.view.wantedImages, r.lookedAt = r.wantedImages, time.Now()
+	r.view.wantedImages, r.polledAt = r.wantedImages, time.Now()
 	return err
 }
 
 func (r *run) settled() bool {
 	quiet := r.Settle
-	if r.history.unfinished {
+	if r.timeline.unfinished {
 		quiet = max(quiet, r.patience())
 	}
-	return len(r.undos) == 0 && r.elapsed()-r.history.lastChange >= quiet
+	return len(r.undos) == 0 && r.elapsed()-r.timeline.lastChange >= quiet
 }
 
 // patience allows for the rack's own slowness, during which nothing seems to happen.
@@ -203,13 +207,13 @@ func (r *run) undoWhatIsDue() error {
 }
 
 func (r *run) announce(text string) {
-	r.history.lastChange = r.elapsed()
-	r.history.steps = append(r.history.steps, report.Step{At: report.ToSeconds(r.elapsed()), Text: text})
+	r.timeline.lastChange = r.elapsed()
+	r.timeline.steps = append(r.timeline.steps, report.Step{At: report.ToSeconds(r.elapsed()), Text: text})
 	r.say("> " + text)
 }
 
 func (r *run) showProgress() {
-	now := r.history.latest
+	now := r.timeline.latest
 	line := fmt.Sprintf("  pods: %d running, %d waiting; nodes: %d of %d ready; vCPUs: %v of %v",
 		now.PodsRunning, now.PodsWaiting, now.NodesReady, now.Nodes, now.CPUs.Used+now.CPUs.Others, now.CPUs.Quota)
 	// A line that has not changed is repeated now and then, to show that the run is alive.

@@ -1,4 +1,8 @@
 // Package scenario runs a what-if: a user's manifests and timed steps on a simulated cluster, judged by expectations.
+//
+// A run takes minutes of real time, so [Load] first finds every mistake that it can, by trying each step on a scratch
+// rack. The verdict goes by what really runs, which the rack knows: Kubernetes calls a dead node's pods Running for
+// minutes. And it never passes for want of evidence: a pod that was never created counts as waiting.
 package scenario
 
 import (
@@ -12,6 +16,7 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/utils/clock"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/manifest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/yamlfile"
@@ -164,4 +169,9 @@ func (s *Scenario) Plan() []string {
 		lines = append(lines, "expect "+check.Name+": "+check.Want)
 	}
 	return lines
+}
+
+// scratchRack is for trying an action before the run.
+func (s *Scenario) scratchRack() (*rack.Rack, error) {
+	return rack.New(s.Rack.config, clock.RealClock{})
 }

@@ -99,22 +99,22 @@ func (v *view) readyNodes() int {
 	return ready
 }
 
-func (v *view) figures(census podCensus) report.Figures {
+func (v *view) figures(pods podSummary) report.Figures {
 	gib := func(size rack.Bytes) float64 { return float64(size) / float64(rack.GiB) }
 	quota, used, others := v.rack.Quota, v.rack.Used, v.rack.OtherUsage
 	figures := report.Figures{
-		PodsRunning: census.running, Nodes: len(v.rack.Instances), NodesReady: v.readyNodes(), NodesOutdated: v.outdatedNodes(),
+		PodsRunning: pods.running, Nodes: len(v.rack.Instances), NodesReady: v.readyNodes(), NodesOutdated: v.outdatedNodes(),
 		CPUs: report.Usage{
 			Quota: float64(quota.CPUs), Others: float64(others.CPUs), Used: float64(used.CPUs - others.CPUs),
-			Requested: float64(census.requests.Cpu().MilliValue()) / 1000,
+			Requested: float64(pods.requests.Cpu().MilliValue()) / 1000,
 		},
 		Memory: report.Usage{
 			Quota: gib(quota.Memory), Others: gib(others.Memory), Used: gib(used.Memory - others.Memory),
-			Requested: gib(rack.Bytes(census.requests.Memory().Value())),
+			Requested: gib(rack.Bytes(pods.requests.Memory().Value())),
 		},
 		Storage: report.Usage{Quota: gib(quota.Storage), Others: gib(others.Storage), Used: gib(used.Storage - others.Storage)},
 	}
-	for _, w := range census.waiting {
+	for _, w := range pods.waiting {
 		figures.PodsWaiting += w.count
 	}
 	return figures
@@ -146,8 +146,8 @@ func isDrifted(claim karpv1.NodeClaim) bool {
 	return false
 }
 
-// inFlux reports whether a Deployment's change is yet to be acted on, or Karpenter has begun to take a node away.
-func (v *view) inFlux() bool {
+// changing reports whether a Deployment's change is yet to be acted on, or Karpenter has begun to take a node away.
+func (v *view) changing() bool {
 	unseen := func(d appsv1.Deployment) bool { return d.Status.ObservedGeneration < d.Generation }
 	return slices.ContainsFunc(v.deployments.Items, unseen) || slices.ContainsFunc(v.nodes.Items, func(node corev1.Node) bool {
 		return node.DeletionTimestamp != nil ||

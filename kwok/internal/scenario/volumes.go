@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// bindClaims stands in for a storage provisioner. Each claim gets a volume that any node can use.
-func (r *run) bindClaims(ctx context.Context) error {
-	for _, claim := range r.view.volumeClaims.Items {
+// bindClaims does the work of a storage provisioner. Each claim gets a volume that any node can use.
+func bindClaims(ctx context.Context, kube client.Client, claims []corev1.PersistentVolumeClaim) error {
+	for _, claim := range claims {
 		if claim.Spec.VolumeName != "" {
 			continue
 		}
@@ -30,7 +30,7 @@ func (r *run) bindClaims(ctx context.Context) error {
 				PersistentVolumeSource:    corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: volumeDriver, VolumeHandle: string(claim.UID)}},
 			},
 		}
-		if err := client.IgnoreAlreadyExists(r.cluster.Client.Create(ctx, volume)); err != nil {
+		if err := client.IgnoreAlreadyExists(kube.Create(ctx, volume)); err != nil {
 			return fmt.Errorf("making a volume for the claim %s/%s: %w", claim.Namespace, claim.Name, err)
 		}
 	}
@@ -40,8 +40,8 @@ func (r *run) bindClaims(ctx context.Context) error {
 const volumeDriver = "volumes.sim.oxide"
 
 // addVolumeDriver declares that the volumes need no attaching, for which nothing runs here.
-func (r *run) addVolumeDriver(ctx context.Context) error {
-	return r.cluster.Client.Create(ctx, &storagev1.CSIDriver{
+func addVolumeDriver(ctx context.Context, kube client.Client) error {
+	return kube.Create(ctx, &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: volumeDriver}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
 	})
 }

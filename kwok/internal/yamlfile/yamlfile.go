@@ -1,4 +1,7 @@
 // Package yamlfile reads the simulator's YAML files. A mistake is reported with its file and line.
+//
+// A key that is misspelt, or a count that is read as octal, would give a verdict about some other rack than the user's.
+// So decoding is stricter than the YAML library's, and its errors speak of keys and values, not of Go's types.
 package yamlfile
 
 import (

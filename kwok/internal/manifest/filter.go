@@ -55,19 +55,20 @@ var reasons = map[string]string{
 	"StorageClass":            "every claim gets a volume of its own",
 }
 
-func rank(gk schema.GroupKind) int {
-	return slices.IndexFunc(kinds, func(k kind) bool { return k.group == gk.Group && k.name == gk.Kind })
+// applyOrder returns the index of the object's kind in kinds, or -1 if it is not applied.
+func (o Object) applyOrder() int {
+	gvk := o.GroupVersionKind()
+	return slices.IndexFunc(kinds, func(k kind) bool { return k.group == gvk.Group && k.name == gvk.Kind })
 }
 
-func (o Object) rank() int { return rank(o.GroupVersionKind().GroupKind()) }
-
-func sift(all []Object) (Set, error) {
+// filter keeps the objects that bear on capacity, and makes them ready to apply.
+func filter(all []Object) (Set, error) {
 	present := map[string]bool{}
 	for i, o := range all {
 		if err := o.identify(i); err != nil {
 			return Set{}, fmt.Errorf("%s: %w", o.Source, err)
 		}
-		present[o.String()] = o.rank() >= 0
+		present[o.String()] = o.applyOrder() >= 0
 	}
 	var set Set
 	sources := map[string]string{}
@@ -80,21 +81,21 @@ func sift(all []Object) (Set, error) {
 			set.Notes = append(set.Notes, fmt.Sprintf("%s counts once: the one at %s replaces the one at %s.", o, o.Source, earlier))
 		}
 		sources[o.String()] = o.Source
-		o.makeFresh()
-		if err := o.settleVersion(); err != nil {
+		sanitize(o)
+		if err := o.resolveVersion(); err != nil {
 			return Set{}, fmt.Errorf("%s: %w", o.Source, err)
 		}
 		if err := o.checkRunTime(); err != nil {
 			return Set{}, fmt.Errorf("%s: %s: %w", o.Source, o, err)
 		}
-		set.Notes = append(set.Notes, o.standIn()...)
+		set.Notes = append(set.Notes, o.substitute()...)
 		set.Objects = append(set.Objects, o)
 	}
 	set.Minimums = minimums(all, set.Objects)
 	for _, m := range set.Minimums {
 		set.Notes = append(set.Notes, fmt.Sprintf("%s is raised to %d pods, the minimum of its autoscaler.", m.Workload, m.Replicas))
 	}
-	slices.SortStableFunc(set.Objects, func(a, b Object) int { return cmp.Compare(a.rank(), b.rank()) })
+	slices.SortStableFunc(set.Objects, func(a, b Object) int { return cmp.Compare(a.applyOrder(), b.applyOrder()) })
 	return set, nil
 }
 
@@ -112,10 +113,10 @@ func checkSpelling(gvk schema.GroupVersionKind) error {
 	return nil
 }
 
-// identify settles the name and namespace of an object that will be applied. Its position keeps generated names apart.
+// identify fills in the name and namespace of an object that will be applied. Its position keeps generated names apart.
 func (o Object) identify(position int) error {
 	gvk := o.GroupVersionKind()
-	if o.rank() < 0 {
+	if o.applyOrder() < 0 {
 		return checkSpelling(gvk)
 	}
 	if o.GetName() == "" && o.GetGenerateName() != "" {
@@ -125,15 +126,15 @@ func (o Object) identify(position int) error {
 		return fmt.Errorf("the %s has no metadata.name, or one that is not text", gvk.Kind)
 	}
 	namespace := cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)
-	if !kinds[o.rank()].namespaced {
+	if !kinds[o.applyOrder()].namespaced {
 		namespace = ""
 	}
 	o.SetNamespace(namespace)
 	return nil
 }
 
-// settleVersion refuses an API version that the cluster would not serve, before one is started.
-func (o Object) settleVersion() error {
+// resolveVersion refuses an API version that the cluster would not serve, before one is started.
+func (o Object) resolveVersion() error {
 	// Many charts fall back to this version when helm template has no cluster to ask.
 	if o.GetAPIVersion() == "policy/v1beta1" {
 		o.SetAPIVersion("policy/v1")
@@ -142,7 +143,7 @@ func (o Object) settleVersion() error {
 			unstructured.RemoveNestedField(o.Object, "spec", "selector")
 		}
 	}
-	k := kinds[o.rank()]
+	k := kinds[o.applyOrder()]
 	if served := (schema.GroupVersion{Group: k.group, Version: k.version}).String(); o.GetAPIVersion() != served {
 		return fmt.Errorf("%s: %s is not served: use %s", o, o.GetAPIVersion(), served)
 	}
@@ -151,15 +152,15 @@ func (o Object) settleVersion() error {
 
 func (o Object) whySkipped(present map[string]bool) string {
 	switch {
-	case o.rank() < 0 && scheme.Scheme.Recognizes(o.GroupVersionKind()):
+	case o.applyOrder() < 0 && scheme.Scheme.Recognizes(o.GroupVersionKind()):
 		return cmp.Or(reasons[o.GetKind()], "no bearing on capacity")
-	case o.rank() < 0:
+	case o.applyOrder() < 0:
 		return cmp.Or(reasons[o.GetKind()], "nothing here acts on "+o.GetAPIVersion())
 	case o.GetKind() == "Service" && o.text("spec", "type") != string(corev1.ServiceTypeLoadBalancer):
 		return "not a load balancer"
 	case o.GetKind() == "PriorityClass" && strings.HasPrefix(o.GetName(), "system-"):
 		return "built in"
-	case o.isPassingHook():
+	case o.isTransientHook():
 		return "a Helm hook"
 	case o.text("metadata", "annotations", corev1.MirrorPodAnnotationKey) != "":
 		return "a static pod"
@@ -173,9 +174,9 @@ func (o Object) whySkipped(present map[string]bool) string {
 	return ""
 }
 
-// isPassingHook tells a Helm hook that runs and ends from one that only orders the installation, such as a NodePool
+// isTransientHook tells a Helm hook that runs and ends from one that only orders the installation, such as a NodePool
 // that must come after its CRD.
-func (o Object) isPassingHook() bool {
+func (o Object) isTransientHook() bool {
 	hook := o.text("metadata", "annotations", "helm.sh/hook")
 	stays := strings.Contains(hook, "-install") && o.GetKind() != "Job" && o.GetKind() != "Pod" &&
 		!strings.Contains(o.text("metadata", "annotations", "helm.sh/hook-delete-policy"), "hook-succeeded")
@@ -203,9 +204,4 @@ func (o Object) madeByOneOf(present map[string]bool) bool {
 	deployment, viaDeployment := strings.CutSuffix(owner.Name, "-"+o.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey])
 	return present[owner.Kind+" "+o.GetNamespace()+"/"+owner.Name] ||
 		viaDeployment && present["Deployment "+o.GetNamespace()+"/"+deployment]
-}
-
-func (o Object) text(path ...string) string {
-	text, _, _ := unstructured.NestedString(o.Object, path...) // What is not text counts as absent; the API server reports it.
-	return text
 }

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"strings"
@@ -11,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// assigned lists, by kind, the fields that the cluster an object was exported from filled in.
-var assigned = map[string][]string{
+// serverFields lists, by kind, the fields that the cluster an object was exported from filled in.
+var serverFields = map[string][]string{
 	"": {
 		"status", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.creationTimestamp",
 		"metadata.managedFields", "metadata.ownerReferences", "metadata.finalizers", "metadata.generateName", "metadata.selfLink",
@@ -25,10 +24,10 @@ var assigned = map[string][]string{
 	"Job":        {"spec.selector", "spec.manualSelector"},
 }
 
-// makeFresh turns an exported object back into one that a new cluster accepts.
-func (o Object) makeFresh() {
+// sanitize turns an exported object back into one that a new cluster accepts.
+func sanitize(o Object) {
 	for _, kind := range []string{"", o.GetKind()} {
-		for _, path := range assigned[kind] {
+		for _, path := range serverFields[kind] {
 			unstructured.RemoveNestedField(o.Object, strings.Split(path, ".")...)
 		}
 	}
@@ -100,26 +99,4 @@ func withoutRepeats(items []any, keys []string) []any {
 		}
 	}
 	return kept
-}
-
-// podSpec returns the object's own map, or nil if it has no pods.
-func (o Object) podSpec() map[string]any {
-	for _, path := range [][]string{{"spec"}, {"spec", "template", "spec"}} {
-		value, _, _ := unstructured.NestedFieldNoCopy(o.Object, path...)
-		if spec, _ := value.(map[string]any); spec["containers"] != nil {
-			return spec
-		}
-	}
-	return nil
-}
-
-// ServiceAccount returns the account that the object's pods run as, or "" if it has no pods.
-func (o Object) ServiceAccount() string {
-	spec := o.podSpec()
-	if spec == nil {
-		return ""
-	}
-	name, _ := spec["serviceAccountName"].(string)
-	legacyName, _ := spec["serviceAccount"].(string)
-	return cmp.Or(name, legacyName, "default")
 }

@@ -61,21 +61,21 @@ func replicaSetRefused(v *view) {
 }
 
 // play records one view every ten seconds.
-func play(views ...*view) *history {
-	h := &history{}
+func play(views ...*view) *timeline {
+	got := &timeline{}
 	for i, v := range views {
-		h.record(time.Duration(i)*10*time.Second, v, nil)
+		got.record(time.Duration(i)*10*time.Second, v, nil)
 	}
-	return h
+	return got
 }
 
 func TestAddressIsDownUntilRackAndStatusAgree(t *testing.T) {
-	h := play(healthy(unserved), healthy(unserved), healthy(), healthy(addressMoved), healthy(addressMoved, statusMoved))
+	got := play(healthy(unserved), healthy(unserved), healthy(), healthy(addressMoved), healthy(addressMoved, statusMoved))
 	want := []report.Address{{
 		Service: "ns/web", Family: "IPv4", IP: "192.0.2.1", Moves: 1, LongestDown: 10,
 		Spans: []report.Span{{From: 0, To: 20}, {From: 20, To: 30, Holder: "a"}, {From: 30, To: 40}, {From: 40, To: 40, Holder: "b"}},
 	}}
-	if diff := cmp.Diff(want, h.addresses.all); diff != "" {
+	if diff := cmp.Diff(want, got.addresses.all); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -138,8 +138,8 @@ func TestNodeOnAReplacedImageIsOutdatedWithoutDrift(t *testing.T) {
 			Status: karpv1.NodeClaimStatus{ProviderID: "oxide://" + v.rack.Instances[i].ID},
 		})
 	}
-	if h := play(v); h.latest.NodesOutdated != 1 || !h.unfinished {
-		t.Errorf("%d are outdated and unfinished is %v, want 1 and true", h.latest.NodesOutdated, h.unfinished)
+	if got := play(v); got.latest.NodesOutdated != 1 || !got.unfinished {
+		t.Errorf("%d are outdated and unfinished is %v, want 1 and true", got.latest.NodesOutdated, got.unfinished)
 	}
 }
 

@@ -22,8 +22,8 @@ func shapeLabels(options *scheduling.CompatibilityOptions) {
 		v1alpha1.LabelInstanceMemoryPerCPU, v1alpha1.LabelCPUPlatform, v1alpha1.LabelReservationID)
 }
 
-// admit returns what a NodePool and a pod together require of a node, or why the pool's taints or labels rule the pod out.
-func admit(pool karpv1.NodePool, pod *corev1.Pod) (scheduling.Requirements, error) {
+// nodeRequirements returns what a NodePool and a pod together require of a node, or why the pool's taints or labels rule the pod out.
+func nodeRequirements(pool karpv1.NodePool, pod *corev1.Pod) (scheduling.Requirements, error) {
 	template := pool.Spec.Template
 	taints := slices.DeleteFunc(slices.Clone(template.Spec.Taints), func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 	if err := scheduling.Taints(taints).ToleratesPod(pod); err != nil {
@@ -86,43 +86,4 @@ func firstAllowed(requirement *scheduling.Requirement, from int) int {
 		}
 	}
 	return from
-}
-
-// rackProblems says what the rack lacks for a node of at least a shape.
-func (v *view) rackProblems(least shape, storage rack.Bytes) []string {
-	quota, left, memory := v.rack.Quota, v.left(), rack.Bytes(least.gib)*rack.GiB
-	var problems []string
-	if left.CPUs < least.cpus {
-		problems = append(problems, fmt.Sprintf("The quota has %d of %d vCPUs left, and a node for this pod needs at least %d.", left.CPUs, quota.CPUs, least.cpus))
-	}
-	if left.Memory < memory {
-		problems = append(problems, fmt.Sprintf("The quota has %s of %s of memory left, and a node for this pod needs at least %s.", left.Memory, quota.Memory, memory))
-	}
-	if left.Storage < storage {
-		problems = append(problems, fmt.Sprintf("The quota has %s of %s of storage left, and a node's disks need %s.", left.Storage, quota.Storage, storage))
-	}
-	if !slices.ContainsFunc(v.rack.Sleds, func(s rack.Sled) bool {
-		return !s.Lost && !s.Silent && s.CPUs-s.UsedCPUs >= least.cpus && s.Memory-s.UsedMemory >= memory
-	}) {
-		problems = append(problems, fmt.Sprintf("No sled has room for a node of %d vCPUs and %s, the least that this pod needs.", least.cpus, memory))
-	}
-	return problems
-}
-
-func (v *view) left() rack.Resources {
-	quota, used := v.rack.Quota, v.rack.Used
-	return rack.Resources{CPUs: max(quota.CPUs-used.CPUs, 0), Memory: max(quota.Memory-used.Memory, 0), Storage: max(quota.Storage-used.Storage, 0)}
-}
-
-func (v *view) quotaLeft() string {
-	left := v.left()
-	return fmt.Sprintf("The quota has %d vCPUs, %s of memory and %s of storage left.", left.CPUs, left.Memory, left.Storage)
-}
-
-func storageOf(class v1alpha1.OxideNodeClass) rack.Bytes {
-	total := class.Spec.BootDisk.Size.Value()
-	for _, disk := range class.Spec.DataDisks {
-		total += disk.Size.Value()
-	}
-	return rack.Bytes(total)
 }

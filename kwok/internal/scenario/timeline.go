@@ -12,16 +12,16 @@ import (
 
 const sampleInterval = report.Seconds(1)
 
-// history is what the views of a run add up to.
-type history struct {
+// timeline is what the views of a run add up to.
+type timeline struct {
 	latest    report.Sample
 	peak      report.Figures
 	samples   []report.Sample
 	steps     []report.Step
-	addresses addressHistory
+	addresses addressTimeline
 	launched  map[string]bool
 
-	waiting      []waiter
+	waiting      []waitingPod
 	waitingSince map[types.UID]time.Duration
 	longestWait  time.Duration
 	// longestWaiter names the pod that waited longest.
@@ -32,23 +32,23 @@ type history struct {
 	unfinished bool
 }
 
-func (h *history) record(at time.Duration, v *view, requests rack.Requests) {
-	census := v.census()
+func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
+	pods := v.summarizePods()
 	sample := report.Sample{
-		At: report.ToSeconds(at), Figures: v.figures(census), Requests: requests.Total(), Writes: requests.Writes().Total(),
+		At: report.ToSeconds(at), Figures: v.figures(pods), Requests: requests.Total(), Writes: requests.Writes().Total(),
 		FailedRequests: requests.Total() - requests.WithResult("ok").Total() - requests.WithResult("ObjectNotFound").Total(),
 	}
-	moved, down := h.addresses.record(sample.At, v.holders())
-	if moved || census.finishing || progressOf(sample.Figures) != progressOf(h.latest.Figures) {
-		h.lastChange = at
+	moved, down := t.addresses.record(sample.At, addressStates(v))
+	if moved || pods.finishing || progressOf(sample.Figures) != progressOf(t.latest.Figures) {
+		t.lastChange = at
 	}
-	h.unfinished = down || sample.PodsWaiting > 0 || sample.NodesReady < sample.Nodes || sample.NodesOutdated > 0 || v.inFlux()
-	h.latest, h.peak = sample, highest(h.peak, sample.Figures)
-	if len(h.samples) == 0 || sample.At >= h.samples[len(h.samples)-1].At+sampleInterval {
-		h.samples = append(h.samples, sample)
+	t.unfinished = down || sample.PodsWaiting > 0 || sample.NodesReady < sample.Nodes || sample.NodesOutdated > 0 || v.changing()
+	t.latest, t.peak = sample, highest(t.peak, sample.Figures)
+	if len(t.samples) == 0 || sample.At >= t.samples[len(t.samples)-1].At+sampleInterval {
+		t.samples = append(t.samples, sample)
 	}
-	h.recordWaits(at, census.waiting)
-	h.recordLaunches(v.rack.Instances)
+	t.recordWaits(at, pods.waiting)
+	t.recordLaunches(v.rack.Instances)
 }
 
 // progressOf leaves out what a launch that is tried and refused again and again would keep changing.
@@ -57,38 +57,38 @@ func progressOf(f report.Figures) report.Figures {
 	return f
 }
 
-func (h *history) recordWaits(at time.Duration, waiting []waiter) {
+func (t *timeline) recordWaits(at time.Duration, waiting []waitingPod) {
 	since := make(map[types.UID]time.Duration, len(waiting))
 	for _, w := range waiting {
-		began, known := h.waitingSince[w.uid]
+		began, known := t.waitingSince[w.uid]
 		if !known {
 			began = at
 		}
 		since[w.uid] = began
 	}
 	// A wait that has just ended lasted until now, as far as can be told.
-	for _, w := range h.waiting {
-		if wait := at - h.waitingSince[w.uid]; wait > h.longestWait {
-			h.longestWait, h.longestWaiter = wait, w.name
+	for _, w := range t.waiting {
+		if wait := at - t.waitingSince[w.uid]; wait > t.longestWait {
+			t.longestWait, t.longestWaiter = wait, w.name
 		}
 	}
-	h.waiting, h.waitingSince = waiting, since
+	t.waiting, t.waitingSince = waiting, since
 }
 
-func (h *history) recordLaunches(instances []rack.Instance) {
-	if h.launched == nil {
-		h.launched = map[string]bool{}
+func (t *timeline) recordLaunches(instances []rack.Instance) {
+	if t.launched == nil {
+		t.launched = map[string]bool{}
 	}
 	for _, instance := range instances {
 		if instance.Fixed == nil && instance.Sled >= 0 {
-			h.launched[instance.ID] = true
+			t.launched[instance.ID] = true
 		}
 	}
 }
 
-// allSamples ends with the last look, which may have come too soon after a sample to be one.
-func (h *history) allSamples() []report.Sample {
-	return slices.Compact(append(h.samples, h.latest))
+// allSamples ends with the last view, which may have come too soon after a sample to be one.
+func (t *timeline) allSamples() []report.Sample {
+	return slices.Compact(append(t.samples, t.latest))
 }
 
 func highest(a, b report.Figures) report.Figures {
@@ -104,6 +104,6 @@ func highest(a, b report.Figures) report.Figures {
 	}
 }
 
-func (h *history) outcome() outcome {
-	return outcome{peak: h.peak, final: h.latest.Figures, longestWait: h.longestWait, longestWaiter: h.longestWaiter, addresses: h.addresses.all}
+func (t *timeline) outcome() outcome {
+	return outcome{peak: t.peak, final: t.latest.Figures, longestWait: t.longestWait, longestWaiter: t.longestWaiter, addresses: t.addresses.all}
 }
