@@ -23,7 +23,7 @@ func TestAddressLeavesItsHolderInTime(t *testing.T) {
 		event func(*world)
 		limit time.Duration
 	}{
-		"marked for disruption": {func(w *world) { w.editNode("a", disrupted) }, 3 * time.Second},
+		"tainted for disruption": {func(w *world) { w.editNode("a", disrupted) }, 3 * time.Second},
 		"being deleted":         {func(w *world) { w.editNode("a", draining) }, 3 * time.Second},
 		"excluded by label":     {func(w *world) { w.editNode("a", labelled(corev1.LabelNodeExcludeBalancers, "")) }, 3 * time.Second},
 		"not ready":             {func(w *world) { w.editNode("a", readiness(corev1.ConditionFalse)) }, time.Second},

@@ -43,7 +43,7 @@ func (a Address) borrowed() Address {
 }
 
 // Client is the rack's calls with which an Assignment is carried out. Nothing else in the load balancer reads or writes
-// an address, or knows what kind of object it is on the rack. Package floatingip implements it, and describes each call.
+// an address. Package floatingip implements it, and describes each call.
 type Client interface {
 	Refresh(ctx context.Context, maxAge time.Duration) error
 	Cached() []Address

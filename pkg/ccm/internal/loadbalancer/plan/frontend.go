@@ -36,7 +36,7 @@ func KeyOf(service *corev1.Service) Key { return service.UID }
 // ownership, of placement and of writing: one mark, one holder, and one writer at a time.
 //
 // A dual-stack Service's two addresses are one Frontend, as they share the ports that the holder gives up for them.
-// Each Service has a Frontend to itself. Only KeyOf and NewFrontend depend on that.
+// KeyOf and NewFrontend give each Service a Frontend to itself; planning and syncing go by the Frontend alone.
 type Frontend struct {
 	// Set by NewFrontend.
 
