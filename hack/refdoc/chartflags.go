@@ -14,7 +14,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-var anyCCMFlag = regexp.MustCompile(`(?m)^ {2}(?:-\w,| {3}) --([-\w]+)`)
+var (
+	anyCCMFlag = regexp.MustCompile(`(?m)^ {2}(?:-\w,| {3}) --([-\w]+)`)
+	ccmGate    = regexp.MustCompile(`(?m)^ +(\w+)=true\|false \(`)
+)
 
 // writeChartFlags gives each chart the flags and gates of its program, so that it can refuse others when it renders.
 func writeChartFlags() error {
@@ -39,7 +42,7 @@ func writeChartFlags() error {
 		return err
 	}
 	// The library's deprecated flags and its graduated gates still work, though the help leaves them out.
-	flags, gates := captures(anyCCMFlag, ccmHelp), sets.New[string]()
+	flags, gates := captures(anyCCMFlag, ccmHelp), captures(ccmGate, ccmHelp)
 	for _, set := range stock.Flags(nil, nil, nil, nil, nil).FlagSets {
 		set.VisitAll(func(flag *pflag.Flag) {
 			flags.Insert(flag.Name)

@@ -14,8 +14,8 @@ const bothPrograms = "both programs"
 
 func writeMetrics(p *page) error {
 	rows := map[string][][]string{}
-	err := filepath.WalkDir("pkg", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() != "metrics.go" {
+	err := filepath.WalkDir("pkg", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || filepath.Ext(path) != ".go" || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
 		found, err := metricRows(path)

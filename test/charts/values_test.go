@@ -53,7 +53,7 @@ func TestTheLibrariesFlagsAndGatesAreAccepted(t *testing.T) {
 		{provider, "flags: {feature-gates: 'NodeOverlay=true, StaticCapacity=true'}", "StaticCapacity=true"},
 		{ccm, "flags: {v: 4}", "--v=4"},
 		{ccm, "flags: {allow-untagged-cloud: true}", "--allow-untagged-cloud=true"},
-		{ccm, "flags: {feature-gates: 'AllBeta=true,AllAlpha=false'}", "AllBeta=true"},
+		{ccm, "flags: {feature-gates: 'AllBeta=true,ContextualLogging=true,RetryGenerateName=true'}", "AllBeta=true"},
 	} {
 		if args := (release{chart: test.chart, values: test.values}).render(t).container(t).Args; !strings.Contains(strings.Join(args, " "), test.want) {
 			t.Errorf("%s gives %v", test.values, args)

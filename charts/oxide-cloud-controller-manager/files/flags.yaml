@@ -20,6 +20,7 @@ featureGates:
 - ConcurrentWatchObjectDecode
 - ConsistentListFromCache
 - ConstrainedImpersonation
+- ContextualLogging
 - ControllerManagerReleaseLeaderElectionLockOnExit
 - CoordinatedLeaderElection
 - DeclarativeValidation
@@ -28,6 +29,8 @@ featureGates:
 - DetectCacheInconsistency
 - KMSv1
 - ListFromCacheSnapshot
+- LoggingAlphaOptions
+- LoggingBetaOptions
 - ManifestBasedAdmissionControlConfig
 - MutatingAdmissionPolicy
 - NativeHistograms
