@@ -146,6 +146,23 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: "oxide-sim-karpenter-provider-oxide:pause"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-pause]
+    verbs: [get]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: "oxide-sim-karpenter-provider-oxide:discovery"
   namespace: "kube-public"
   labels:
@@ -205,6 +222,23 @@ metadata:
     app.kubernetes.io/name: karpenter-provider-oxide
     app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:join"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-sim-karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-sim-karpenter-provider-oxide:pause"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:pause"}
 subjects:
   - kind: ServiceAccount
     name: "oxide-sim-karpenter-provider-oxide"
@@ -349,6 +383,10 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-pause]
+    verbs: [get]
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -89,6 +89,13 @@ rules:
     resourceNames: [kube-root-ca.crt]
     verbs: [get]
 ---
+{{ include "provider.role" (dict "root" . "name" (print $name ":pause") "namespace" "kube-system") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-pause]
+    verbs: [get]
+---
 {{ include "provider.role" (dict "root" . "name" (print $name ":discovery") "namespace" "kube-public") }}
 rules:
   - apiGroups: [""]

@@ -60,6 +60,10 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-pause]
+    verbs: [get]
 ---
 {{ include "ccm.role" (dict "root" . "name" (print $name ":heartbeats") "namespace" "kube-node-lease") }}
 rules:
