@@ -15,7 +15,11 @@ import (
 // A claim has one writer and a fixed spec, and the tracking is a large part of each of its many writes.
 const stopTracking = `{"metadata": {"managedFields": [{}]}}`
 
-// claimWriter makes the patches of NodeClaims fewer and cheaper.
+// claimWriter makes the patches of NodeClaims fewer and cheaper. In a burst they are most of the API server's work.
+//
+// Karpenter sends each change to the object and then to its status (pkg/controllers/nodeclaim/lifecycle/controller.go).
+// Where only the status has changed, the API server validates the first patch and then ignores it, so we drop it.
+// Every other patch also carries stopTracking. docs/performance.md has what each of the two saves.
 type claimWriter struct{ client.Client }
 
 func (w claimWriter) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.PatchOption) error {

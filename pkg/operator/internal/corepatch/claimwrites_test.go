@@ -22,6 +22,26 @@ func (l *lastPatch) Patch(_ context.Context, object client.Object, patch client.
 	return err
 }
 
+func TestANodesJoiningTakesFewerWritesAndLosesNone(t *testing.T) {
+	writesOf := func(patch func(client.Client) client.Client) (writes int) {
+		c := newCore(t, 64, false)
+		claim, kube := c.claim(requirement(corev1.LabelInstanceTypeStable, "4-16")), patch(countedWrites(c.kube, &writes))
+		must(t, c.kube.Create(c.ctx, claim))
+		c.stepLifecycle(kube, claim)
+		must(t, c.kube.Get(c.ctx, client.ObjectKeyFromObject(claim), claim))
+		must(t, c.kube.Create(c.ctx, nodeOf(claim)))
+		c.stepLifecycle(kube, claim)
+		must(t, c.kube.Get(c.ctx, client.ObjectKeyFromObject(claim), claim))
+		if !claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered) {
+			t.Errorf("the claim has not registered: %v", claim.Status.Conditions)
+		}
+		return writes
+	}
+	if without, with := writesOf(func(kube client.Client) client.Client { return kube }), writesOf(wrap); with >= without {
+		t.Errorf("%d writes with the patch and %d without: it misses, or is no longer needed", with, without)
+	}
+}
+
 func TestWhatIsSentForAPatch(t *testing.T) {
 	const status = `{"status": {"nodeName": "n"}}`
 	claim := &karpv1.NodeClaim{}

@@ -3,6 +3,7 @@ package corepatch
 import (
 	"context"
 	"fmt"
+	"maps"
 	"testing"
 	"time"
 
@@ -121,6 +122,17 @@ func (c *core) claim(requirements []karpv1.NodeSelectorRequirementWithMinValues)
 	}
 }
 
+func nodeOf(claim *karpv1.NodeClaim) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: claim.Name, Labels: maps.Clone(claim.Labels)},
+		Spec:       corev1.NodeSpec{ProviderID: claim.Status.ProviderID},
+		Status: corev1.NodeStatus{
+			Capacity: claim.Status.Capacity, Allocatable: claim.Status.Allocatable,
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
+	}
+}
+
 // addNode launches a node that has joined and runs one pod, and whose claim has the given conditions.
 func (c *core) addNode(instanceType, podCPUs string, conditions ...string) (*karpv1.NodeClaim, *corev1.Node) {
 	claim := c.claim(requirement(corev1.LabelInstanceTypeStable, instanceType))
@@ -130,13 +142,7 @@ func (c *core) addNode(instanceType, podCPUs string, conditions ...string) (*kar
 	for _, condition := range append(conditions, karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, karpv1.ConditionTypeInitialized) {
 		claim.StatusConditions().SetTrue(condition)
 	}
-	node := &corev1.Node{
-		ObjectMeta: *claim.ObjectMeta.DeepCopy(), Spec: corev1.NodeSpec{ProviderID: claim.Status.ProviderID},
-		Status: corev1.NodeStatus{
-			Capacity: claim.Status.Capacity, Allocatable: claim.Status.Allocatable,
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-		},
-	}
+	node := nodeOf(claim)
 	node.Labels[karpv1.NodeRegisteredLabelKey], node.Labels[karpv1.NodeInitializedLabelKey] = "true", "true"
 	must(c.t, c.kube.Create(c.ctx, claim))
 	must(c.t, c.kube.Create(c.ctx, node))

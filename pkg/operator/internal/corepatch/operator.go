@@ -14,7 +14,9 @@ import (
 	karpenter "sigs.k8s.io/karpenter/pkg/operator"
 )
 
-// NewOperator is Karpenter's NewOperator, with our changes to its manager. An empty bindAddress is every interface.
+// NewOperator is Karpenter's NewOperator, with three changes to its manager. Its servers listen on bindAddress, or on
+// every interface if that is empty. Its cache drops managed fields, which every read would copy. And its client reads
+// its own writes, and writes less.
 //
 // Karpenter fills in the manager's options itself and takes none from its caller (pkg/operator/operator.go). It does
 // build the manager through the variable controllerruntime.NewManager, so we stand in for that during the call.

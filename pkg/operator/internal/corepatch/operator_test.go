@@ -9,8 +9,11 @@ import (
 	"path/filepath"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
@@ -45,6 +48,25 @@ func TestKarpentersServersListenOnTheBindAddress(t *testing.T) {
 		if opts.Metrics.BindAddress != host+":1" || opts.HealthProbeBindAddress != host+":2" || opts.PprofBindAddress != "" {
 			t.Errorf("%q gives metrics on %q, probes on %q and profiles on %q",
 				bindAddress, opts.Metrics.BindAddress, opts.HealthProbeBindAddress, opts.PprofBindAddress)
+		}
+	}
+}
+
+func TestKarpentersManagerGetsOurClientAndATrimmedCache(t *testing.T) {
+	opts := managerOptions(t, "")
+	kube, err := opts.NewClient(&rest.Config{Host: "http://127.0.0.1"}, client.Options{}) // It sends nothing.
+	must(t, err)
+	if _, patched := kube.(claimWriter); !patched {
+		t.Errorf("the client is a %T", kube)
+	}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "kubelet"}}}}
+	_, err = opts.Cache.DefaultTransform(node)
+	if must(t, err); node.ManagedFields != nil {
+		t.Errorf("the cache keeps %v", node.ManagedFields)
+	}
+	for kind, own := range opts.Cache.ByObject {
+		if own.Transform != nil {
+			t.Errorf("Karpenter has a transform of its own for %T, which wins over ours", kind)
 		}
 	}
 }
