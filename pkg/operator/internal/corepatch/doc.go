@@ -5,8 +5,8 @@
 // the core does not promise, so each is a risk at the next upgrade. The rules:
 //
 //   - Add a patch only where a user would otherwise be harmed. One for speed must save 5% of time or memory at 500 nodes.
-//   - Give it a file of its own, which opens with the core's habit and names the code that has it.
-//   - Give it a test that runs that very code, without the patch and with it. The test then fails when an upgrade
-//     makes the patch miss, and also when it makes the patch needless.
+//   - Open it with the core's habit, and name the code that has it.
+//   - Give it a test that runs that very code, so that it fails when an upgrade makes the patch miss. Where you can,
+//     run the code without the patch too: the test then also says when the patch has become needless.
 //   - List it in docs/architecture.md.
 package corepatch

@@ -28,7 +28,6 @@ func NewOperator(bindAddress string) (context.Context, *karpenter.Operator, erro
 		opts.Metrics.BindAddress = onHost(bindAddress, opts.Metrics.BindAddress)
 		opts.HealthProbeBindAddress = onHost(bindAddress, opts.HealthProbeBindAddress)
 		opts.Cache.DefaultTransform = cache.TransformStripManagedFields()
-		opts.Logger = lazyLogger(opts.BaseContext())
 		opts.NewClient = func(config *rest.Config, opts client.Options) (client.Client, error) {
 			cached, err := client.New(config, opts)
 			return wrap(cached), err
