@@ -256,7 +256,11 @@ func TestSBOMListsWhatWasLinked(t *testing.T) {
 	if diff := cmp.Diff(refs, slices.Sorted(slices.Values(needed))); diff != "" {
 		t.Errorf("each component should be needed once (-components +needed):\n%s", diff)
 	}
-	if _, err := release("sbom", "1.2.3", "../dist.sh"); err == nil {
-		t.Error("a shell script passed for a Go program")
+}
+
+func TestSBOMSaysWhenAProgramsModulesAreUnknown(t *testing.T) {
+	output, err := release("sbom", "1.2.3", write(t, t.TempDir()+"/kubectl", "no build information", 0o700))
+	if err != nil || !strings.Contains(output, `"name": "kubectl"`) || !strings.Contains(output, "Its modules are unknown") {
+		t.Errorf("got %v:\n%s", err, output)
 	}
 }

@@ -51,20 +51,22 @@ func readProgram(path string) (program cdx.Component, modules []cdx.Component, e
 	if err != nil {
 		return program, nil, err
 	}
+	hash := fmt.Sprintf("%x", sha256.Sum256(content))
+	program = cdx.Component{
+		BOMRef: filepath.Base(path) + "@sha256:" + hash, Type: cdx.ComponentTypeApplication, Name: filepath.Base(path),
+		Hashes: &[]cdx.Hash{{Algorithm: cdx.HashAlgoSHA256, Value: hash}},
+	}
 	info, err := buildinfo.Read(bytes.NewReader(content))
 	if err != nil {
-		return program, nil, err
+		// So it is with conda-forge's builds of Kubernetes, which the full archive may hold.
+		program.Description = "Its modules are unknown: it has no Go build information that can be read."
+		return program, nil, nil //nolint:nilerr // The SBOM says so.
 	}
 	settings := map[string]string{}
 	for _, setting := range info.Settings {
 		settings[setting.Key] = setting.Value
 	}
-	hash := fmt.Sprintf("%x", sha256.Sum256(content))
-	program = cdx.Component{
-		BOMRef: filepath.Base(path) + "@sha256:" + hash, Type: cdx.ComponentTypeApplication, Name: filepath.Base(path),
-		Description: fmt.Sprintf("%s for %s/%s", info.Path, settings["GOOS"], settings["GOARCH"]),
-		Hashes:      &[]cdx.Hash{{Algorithm: cdx.HashAlgoSHA256, Value: hash}},
-	}
+	program.Description = fmt.Sprintf("%s for %s/%s", info.Path, settings["GOOS"], settings["GOARCH"])
 	// Scanners know the standard library by this name.
 	modules = []cdx.Component{library(&debug.Module{Path: "stdlib", Version: strings.TrimPrefix(info.GoVersion, "go")})}
 	for _, module := range info.Deps {
