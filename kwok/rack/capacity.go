@@ -17,24 +17,24 @@ func (c *capacity) provisioned() Resources {
 	return Resources{c.used.CPUs + c.otherUsage.CPUs, c.used.Memory + c.otherUsage.Memory, c.used.Storage + c.otherUsage.Storage}
 }
 
-// reserve gives an instance a sled and charges the quota. The sled comes first, so its refusal hides the quota's.
-func (c *capacity) reserve(inst *instance) error {
+// reserve gives an instance one of the eligible sleds, and charges the quota if that sled answers. The sled comes
+// first, so its refusal hides the quota's.
+func (c *capacity) reserve(inst *instance, eligible func(*sled) bool) error {
 	if inst.sled != nil {
 		return nil
 	}
-	s, err := c.chooseSled(inst)
+	s, err := c.chooseSled(inst, eligible)
 	if err != nil {
 		return err
 	}
-	const remedy = "stop unused instances"
-	if c.provisioned().CPUs+inst.cpus > c.quota.CPUs {
-		return overQuota("vCPU", "vCPUs", remedy)
-	}
-	if c.provisioned().Memory+inst.memory > c.quota.Memory {
-		return overQuota("Memory", "memory", remedy)
+	if s.answers() {
+		if err := c.checkQuota(inst); err != nil {
+			return err
+		}
+		c.chargeQuota(inst)
 	}
 	inst.sled, s.instances = s, append(s.instances, inst)
-	c.charge(inst, 1)
+	s.UsedCPUs, s.UsedMemory = s.UsedCPUs+inst.cpus, s.UsedMemory+inst.memory
 	for d, drive := range s.planDrives(inst) {
 		d.sled, d.drive = s, drive
 		s.freeOnDrive[drive] -= d.size
@@ -42,24 +42,33 @@ func (c *capacity) reserve(inst *instance) error {
 	return nil
 }
 
+func (c *capacity) checkQuota(inst *instance) error {
+	const remedy = "stop unused instances"
+	if c.provisioned().CPUs+inst.cpus > c.quota.CPUs {
+		return overQuota("vCPU", "vCPUs", remedy)
+	}
+	if c.provisioned().Memory+inst.memory > c.quota.Memory {
+		return overQuota("Memory", "memory", remedy)
+	}
+	return nil
+}
+
+func (c *capacity) chargeQuota(inst *instance) {
+	c.used.CPUs, c.used.Memory, inst.charged = c.used.CPUs+inst.cpus, c.used.Memory+inst.memory, true
+}
+
 func (c *capacity) release(inst *instance) {
-	if inst.sled != nil {
-		c.charge(inst, -1)
-		inst.sled.instances = without(inst.sled.instances, inst)
-		inst.sled = nil
+	if inst.charged {
+		c.used.CPUs, c.used.Memory, inst.charged = c.used.CPUs-inst.cpus, c.used.Memory-inst.memory, false
+	}
+	if s := inst.sled; s != nil {
+		s.UsedCPUs, s.UsedMemory = s.UsedCPUs-inst.cpus, s.UsedMemory-inst.memory
+		inst.sled, s.instances = nil, without(s.instances, inst)
 	}
 }
 
-func (c *capacity) charge(inst *instance, sign int) {
-	cpus, memory := sign*inst.cpus, Bytes(sign)*inst.memory
-	c.used.CPUs += cpus
-	c.used.Memory += memory
-	inst.sled.UsedCPUs += cpus
-	inst.sled.UsedMemory += memory
-}
-
 // chooseSled picks at random among the sleds that fit, preferring those with no member of its anti-affinity groups.
-func (c *capacity) chooseSled(inst *instance) (*sled, error) {
+func (c *capacity) chooseSled(inst *instance, eligible func(*sled) bool) (*sled, error) {
 	var pinned *sled
 	for _, d := range inst.disks {
 		if d.sled != nil && pinned != nil && d.sled != pinned {
@@ -68,7 +77,7 @@ func (c *capacity) chooseSled(inst *instance) (*sled, error) {
 		pinned = cmp.Or(pinned, d.sled)
 	}
 	fitting := keep(c.sleds, func(s *sled) bool {
-		return (pinned == nil || s == pinned) && s.fits(inst) && !s.hostsGroupMember(inst, "fail")
+		return (pinned == nil || s == pinned) && eligible(s) && s.fits(inst) && !s.hostsGroupMember(inst, "fail")
 	})
 	if apart := keep(fitting, func(s *sled) bool { return !s.hostsGroupMember(inst, "allow") }); len(apart) > 0 {
 		fitting = apart

@@ -73,10 +73,12 @@ func TestLocalDisksPinAnInstanceToItsSled(t *testing.T) {
 
 	id, path := s.instance(object{"disks": []object{local()}, "start": true})
 	inst, _ := s.Instance(id)
-	must(t, s.LoseSled(inst.Sled))
-	s.do("POST "+path+"/start", nil).refuses(507, "InsufficientCapacity", noSled)
-	must(t, s.RestoreSled(inst.Sled))
-	s.do("POST "+path+"/start", nil).is(202)
+	for range 8 {
+		s.do("POST "+path+"/stop", nil).is(202)
+		s.do("POST "+path+"/start", nil).is(202)
+		again, _ := s.Instance(id)
+		equal(t, "sled", again.Sled, inst.Sled)
+	}
 }
 
 func TestRefusedCreateLeavesNothing(t *testing.T) {

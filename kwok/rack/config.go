@@ -1,6 +1,7 @@
 package rack
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -70,6 +71,19 @@ type Latency struct {
 	Boot  time.Duration `yaml:"boot"`
 	// Stop is the time from stopping to stopped.
 	Stop time.Duration `yaml:"stop"`
+	// SledTimeout is how long the rack waits for a sled that is lost or silent. Zero means a real rack's minute.
+	SledTimeout time.Duration `yaml:"sledTimeout,omitempty"`
+	// RestartCooldown is the least time between two auto-restarts of an instance, and RestartInterval how often one
+	// is tried. Zero means a real rack's five minutes and one minute.
+	RestartCooldown time.Duration `yaml:"restartCooldown,omitempty"`
+	RestartInterval time.Duration `yaml:"restartInterval,omitempty"`
+}
+
+func (l Latency) withDefaults() Latency {
+	l.SledTimeout = cmp.Or(l.SledTimeout, time.Minute)
+	l.RestartCooldown = cmp.Or(l.RestartCooldown, 5*time.Minute)
+	l.RestartInterval = cmp.Or(l.RestartInterval, time.Minute)
+	return l
 }
 
 // Image is a boot image, and how a guest behaves that boots from it. Only Name is required.
@@ -178,6 +192,7 @@ func DefaultConfig() Config {
 		Roles:      Roles{Silo: Viewer, Project: Collaborator},
 		Quota:      Resources{CPUs: 1024, Memory: 8 * TiB, Storage: 100 * TiB},
 		Sleds:      []SledGroup{{Count: 16, CPUs: 128, Memory: 800 * GiB}},
+		Latency:    Latency{}.withDefaults(),
 		NodeLease:  40 * time.Second,
 		Images:     []Image{{Name: "ubuntu-k8s", OS: "ubuntu", Version: "24.04"}},
 		Subnets:    []Subnet{{VPC: "default", Name: "default", IPv4: "172.30.0.0/19"}},

@@ -45,6 +45,8 @@ var controls = map[string]func(control) (any, error){
 	"POST sleds/*/silence": byIndex((*Rack).SilenceSled),
 	"POST sleds/*/lose":    byIndex((*Rack).LoseSled),
 	"POST sleds/*/restore": byIndex((*Rack).RestoreSled),
+	"POST sleds/*/expunge": byIndex((*Rack).ExpungeSled),
+	"POST update":          withBody(func(r *Rack, update Update) error { return discardResult(r.UpdateSleds)(update) }),
 
 	"POST instances/*/power-off": byName((*Rack).PowerOff),
 	"POST instances/*/fail":      byName((*Rack).FailInstance),

@@ -79,7 +79,7 @@ func (d *disk) view() diskView {
 func (d *disk) export() Disk {
 	out := Disk{
 		ID: d.ID, Name: d.Name, Description: d.Description, Project: d.project.Name,
-		Size: d.size, State: d.state, Local: d.local, SnapshotID: d.snapshotID,
+		Size: d.size, State: d.state, Local: d.local, SnapshotID: d.snapshotID, Lost: d.sled != nil && d.sled.Expunged,
 	}
 	if d.state == diskAttached {
 		out.InstanceID = d.instance.ID

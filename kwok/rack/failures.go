@@ -48,7 +48,10 @@ func (r *Rack) ForceState(nameOrID string, state RunState) error {
 		case Creating, Stopped, Failed:
 			r.nexus.capacity.release(inst)
 		case Starting, Running, Stopping, Rebooting, Migrating:
-			if err := r.nexus.capacity.reserve(inst); err != nil {
+			if inst.blocked != nil {
+				return fmt.Errorf("instance %s waits for a sled that does not answer", inst.Name)
+			}
+			if err := r.nexus.capacity.reserve(inst, (*sled).answers); err != nil {
 				return err
 			}
 		default:
@@ -60,29 +63,22 @@ func (r *Rack) ForceState(nameOrID string, state RunState) error {
 }
 
 // RebootSled fails every instance on a sled, given by its index, and leaves the sled usable.
-func (r *Rack) RebootSled(index int) error {
-	return r.withSled(index, func(s *sled) { r.nexus.lifecycle.emptySled(s, false) })
-}
+func (r *Rack) RebootSled(index int) error { return r.withSled(index, r.nexus.lifecycle.rebootSled) }
 
-// LoseSled fails every instance on a sled and takes it out of service until [Rack.RestoreSled].
-func (r *Rack) LoseSled(index int) error {
-	return r.withSled(index, func(s *sled) { r.nexus.lifecycle.emptySled(s, true) })
-}
+// LoseSled fails every instance on a sled and leaves it off until [Rack.RestoreSled]. Starts are still placed on it.
+// They fail after [Latency.SledTimeout], or with a local disk wait until it is restored or expunged.
+func (r *Rack) LoseSled(index int) error { return r.withSled(index, r.nexus.lifecycle.loseSled) }
 
 // SilenceSled cuts a sled off. Its instances keep their state, cannot be stopped, and keep their floating IPs.
-func (r *Rack) SilenceSled(index int) error {
-	return r.withSled(index, func(s *sled) { r.nexus.lifecycle.changeSilence(func() { s.Silent = true }, s.instances...) })
-}
+// Starts fare as on a lost sled.
+func (r *Rack) SilenceSled(index int) error { return r.withSled(index, r.nexus.lifecycle.silenceSled) }
 
-// RestoreSled brings back a silent or lost sled.
-func (r *Rack) RestoreSled(index int) error {
-	return r.withSled(index, func(s *sled) {
-		r.nexus.lifecycle.changeSilence(func() { s.Silent, s.Lost = false, false }, s.instances...)
-		for _, inst := range s.instances {
-			r.nexus.lifecycle.resume(inst)
-		}
-	})
-}
+// RestoreSled brings back a silent or lost sled, unless it was expunged.
+func (r *Rack) RestoreSled(index int) error { return r.withSled(index, r.nexus.lifecycle.restoreSled) }
+
+// ExpungeSled is an operator giving a sled up for good. Its instances fail, nothing more is placed on it,
+// and its local disks are [Disk.Lost], so that an instance with one can never start again.
+func (r *Rack) ExpungeSled(index int) error { return r.withSled(index, r.nexus.lifecycle.expungeSled) }
 
 // SetHook has hook called before and after the work of every API request; nil removes it. The hook may call
 // the rack. If it returns an error the connection is closed, so that the request or its reply is lost.
@@ -145,7 +141,7 @@ func (r *Rack) withInstance(nameOrID string, do func(*instance) error) error {
 
 func (r *Rack) withActiveInstance(nameOrID string, do func(*instance)) error {
 	return r.withInstance(nameOrID, func(inst *instance) error {
-		if inst.sled == nil {
+		if inst.sled == nil || inst.blocked != nil {
 			return fmt.Errorf("instance %s is %s, so it has no VM", inst.Name, inst.state)
 		}
 		do(inst)

@@ -156,7 +156,7 @@ func attachFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	if f.instance == nil {
-		if err := inst.checkStable("attach floating IP to"); err != nil {
+		if err := c.lifecycle.checkStable(inst, "attach floating IP to"); err != nil {
 			return nil, err
 		}
 	}
@@ -174,7 +174,7 @@ func detachFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	if f.instance != nil {
-		if err := f.instance.checkStable("detach floating IP from"); err != nil {
+		if err := c.lifecycle.checkStable(f.instance, "detach floating IP from"); err != nil {
 			return nil, err
 		}
 		f.detach()

@@ -228,7 +228,7 @@ func (nx *nexus) addInstance(spec InstanceSpec, fixed *FixedNode) (*instance, er
 		return nil, err
 	}
 	if !spec.Stopped {
-		if err := nx.capacity.reserve(inst); err != nil {
+		if err := nx.capacity.reserve(inst, (*sled).answers); err != nil {
 			nx.undoCreate(inst)
 			nx.instances.remove(inst)
 			return nil, err

@@ -17,8 +17,8 @@ type instance struct {
 	sshKeys                           []string
 	fixed                             *FixedNode
 
-	state                     RunState
-	stateChanged, lastRestart time.Time
+	state                                   RunState
+	stateChanged, lastRestart, cooldownEnds time.Time
 	// wantsToRun is the last intent, which auto-restart follows.
 	wantsToRun bool
 	// transition counts state changes, so that a scheduled step can tell that it is out of date.
@@ -27,7 +27,11 @@ type instance struct {
 	next           func()
 	overdue, stuck bool
 
-	sled          *sled
+	sled *sled
+	// charged is set while it holds vCPUs and memory of the quota, and blocked while its start waits for its sled.
+	charged bool
+	blocked *blockedStart
+
 	bootID        string
 	hung, natLost bool
 	console       []byte
@@ -63,13 +67,10 @@ func (inst *instance) view() instanceView {
 		identity: inst.identity, ProjectID: inst.parent, Hostname: inst.hostname, CPUs: inst.cpus, Memory: inst.memory,
 		State: inst.state, StateChanged: inst.stateChanged, Platform: optional(inst.platform), JumboFrames: inst.jumboFrames,
 		RestartEnabled: inst.restartPolicy != "never", RestartPolicy: optional(inst.restartPolicy),
-		LastRestart: optionalTime(inst.lastRestart),
+		LastRestart: optionalTime(inst.lastRestart), RestartCooldown: optionalTime(inst.cooldownEnds),
 	}
 	if inst.bootDisk != nil && inst.state != Creating {
 		view.BootDiskID = new(inst.bootDisk.ID)
-	}
-	if view.LastRestart != nil {
-		view.RestartCooldown = new(inst.lastRestart.Add(restartCooldown))
 	}
 	return view
 }
@@ -115,17 +116,6 @@ func (inst *instance) checkIPVersion(kind, version string) error {
 	}
 	return invalid("The %s external IP is an IP%s address, but the instance with ID %s does not have a primary network "+
 		"interface with a VPC-private IP%[2]s address", kind, version, inst.ID)
-}
-
-// checkStable fails unless the instance's addresses can be changed now.
-func (inst *instance) checkStable(action string) error {
-	switch {
-	case inst.state == Failed, inst.state == Creating:
-		return invalid("cannot %s instance in %s state", action, inst.state)
-	case inst.state == Starting, inst.state == Stopping, inst.state == Migrating, inst.sled != nil && inst.sled.Silent:
-		return unavailable()
-	}
-	return nil
 }
 
 func (inst *instance) unplacedDisks() []*disk {

@@ -2,15 +2,10 @@ package rack
 
 import (
 	"net/http"
-	"slices"
 	"time"
 )
 
-const (
-	restartCooldown = 5 * time.Minute
-	restartInterval = time.Minute
-	stopTimeout     = 10 * time.Minute
-)
+const stopTimeout = 10 * time.Minute
 
 // lifecycle is the state machine of instances.
 //
@@ -19,6 +14,7 @@ const (
 //	creating -> stopped -> starting -> running -> stopping -> stopped
 //	                                   running -> rebooting -> running
 //	                                   running -> stopping -> failed -> starting, if it may restart
+//	                       starting -> stopped, if it was placed on a dead sled: see blockedStart
 //
 // Every change goes through setState, which cancels the step that was pending. A step that is due waits while the
 // instance is stuck or its sled is silent, and resume takes it once neither holds.
@@ -36,6 +32,10 @@ func (l *lifecycle) setState(inst *instance, state RunState) {
 	inst.state, inst.stateChanged = state, l.timers.now
 	inst.next, inst.stuck = nil, false
 	inst.transition++
+	if inst.blocked != nil {
+		inst.blocked.request.finish(nil, conflict("instance changed state before it could be started"))
+		inst.blocked = nil
+	}
 	switch up := state == Running || state == Migrating; {
 	case up && inst.bootID == "":
 		transition := inst.transition
@@ -95,12 +95,19 @@ func (l *lifecycle) start(inst *instance) error {
 	case Stopped, Failed:
 	}
 	inst.wantsToRun = true
-	if err := l.capacity.reserve(inst); err != nil {
+	if err := l.capacity.reserve(inst, (*sled).inService); err != nil {
 		return err
 	}
+	if !inst.sled.answers() {
+		return l.block(inst)
+	}
+	l.beginStart(inst)
+	return nil
+}
+
+func (l *lifecycle) beginStart(inst *instance) {
 	inst.natLost, inst.console = false, nil
 	l.passThrough(inst, Starting, l.latency.Start, func() { l.setState(inst, Running) })
-	return nil
 }
 
 func (l *lifecycle) stop(inst *instance) error {
@@ -111,8 +118,8 @@ func (l *lifecycle) stop(inst *instance) error {
 	switch {
 	case inst.state == Failed:
 		l.setState(inst, Stopped)
-	case inst.sled != nil && inst.sled.Silent:
-		return statusError(http.StatusBadGateway)
+	case inst.sled != nil && !inst.sled.answers():
+		return l.timeOut(statusError(http.StatusGatewayTimeout))
 	case inst.sled != nil && inst.state != Stopping:
 		l.beginStop(inst)
 	}
@@ -143,8 +150,8 @@ func (l *lifecycle) reboot(inst *instance) error {
 		return invalid("cannot reboot an instance in state stopped with no VMM")
 	case inst.state == Failed:
 		return invalid("instance state cannot be changed from failed")
-	case inst.sled.Silent:
-		return statusError(http.StatusBadGateway)
+	case !inst.sled.answers():
+		return l.timeOut(statusError(http.StatusGatewayTimeout))
 	case inst.state == Running:
 		l.passThrough(inst, Rebooting, l.latency.Start, func() { l.setState(inst, Running) })
 	}
@@ -168,18 +175,27 @@ func (l *lifecycle) autoRestart(inst *instance) {
 	if inst.restartPolicy == "never" || !inst.wantsToRun {
 		return
 	}
-	if l.timers.now.Before(inst.lastRestart.Add(restartCooldown)) || l.start(inst) != nil {
-		l.stepAfter(inst, restartInterval)
+	if !l.timers.now.Before(inst.cooldownEnds) {
+		_ = l.start(inst) // Nobody is told why a restart was refused.
+	}
+	if inst.state == Failed {
+		l.stepAfter(inst, l.latency.RestartInterval)
 		return
 	}
-	inst.lastRestart = l.timers.now
+	inst.lastRestart, inst.cooldownEnds = l.timers.now, l.timers.now.Add(l.latency.RestartCooldown)
 }
 
-func (l *lifecycle) emptySled(s *sled, lost bool) {
-	s.Silent, s.Lost = false, lost
-	for _, inst := range slices.Clone(s.instances) {
-		l.fail(inst)
+// checkStable fails unless the instance's addresses can be changed now.
+func (l *lifecycle) checkStable(inst *instance, action string) error {
+	switch {
+	case inst.state == Failed, inst.state == Creating:
+		return invalid("cannot %s instance in %s state", action, inst.state)
+	case inst.state == Starting, inst.state == Stopping, inst.state == Migrating:
+		return unavailable()
+	case inst.sled != nil && inst.sled.Silent:
+		return l.timeOut(unavailable())
 	}
+	return nil
 }
 
 // changeSilence makes a change, and tells the guests that it silences or resumes.

@@ -94,8 +94,11 @@ func TestSilentSledKeepsItsInstancesAndAddresses(t *testing.T) {
 	s.attach(ip, id).is(202)
 	inst, _ := s.Instance(id)
 	must(t, s.SilenceSled(inst.Sled))
-	s.do("POST "+path+"/stop", nil).refuses(502, "Internal", "")
+	began := s.clock.Now()
+	s.do("POST "+path+"/stop", nil).refuses(504, "Internal", "")
+	equal(t, "time to refuse a stop", s.clock.Since(began), time.Minute)
 	s.do("POST "+ip+"/detach", nil).refuses(503, "ServiceNotAvailable", "")
+	equal(t, "time to refuse a detach too", s.clock.Since(began), 2*time.Minute)
 	equal(t, "state", s.state(path), "running")
 
 	must(t, s.RebootSled(inst.Sled))

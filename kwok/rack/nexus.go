@@ -24,6 +24,7 @@ type nexus struct {
 	project        *project
 	projectHidden  bool
 	tampered       []string
+	updateEnds     time.Time
 
 	projects    table[*project]
 	instances   table[*instance]
@@ -43,7 +44,7 @@ func newNexus(cfg Config, now time.Time) *nexus {
 	nx := &nexus{config: cfg, random: newRandom(cfg.Seed), faults: &faults{}, watchers: &watchers{}}
 	nx.timers = &timers{now: now, added: nx.watchers.wake}
 	nx.capacity = &capacity{quota: cfg.Quota, random: nx.random}
-	nx.lifecycle = &lifecycle{cfg.Latency, nx.timers, nx.capacity, nx.faults, nx.watchers, nx.random}
+	nx.lifecycle = &lifecycle{cfg.Latency.withDefaults(), nx.timers, nx.capacity, nx.faults, nx.watchers, nx.random}
 	nx.projects.kind, nx.instances.kind, nx.disks.kind, nx.images.kind = "project", "instance", "disk", "image"
 	nx.snapshots.kind, nx.groups.kind, nx.vpcs.kind, nx.subnets.kind = "snapshot", "anti-affinity-group", "vpc", "vpc-subnet"
 	nx.pools.kind, nx.floatingIPs.kind, nx.sshKeys.kind = "ip-pool", "floating-ip", "ssh-key"

@@ -3,6 +3,7 @@ package rack
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -64,13 +65,13 @@ func serveAPI(r *Rack, req *http.Request, body []byte) reply {
 
 	wait := r.Config().Latency.API + fault.Delay
 	if wait == 0 {
-		return c.serve(fault, hook)
+		return c.serve(req.Context(), fault, hook)
 	}
 	// The work outlives a client that gives up, as it does on a real rack.
 	done := make(chan reply, 1)
 	go func() {
 		r.clock.Sleep(wait)
-		done <- c.serve(fault, hook)
+		done <- c.serve(req.Context(), fault, hook)
 	}()
 	select {
 	case answer := <-done:
@@ -93,11 +94,11 @@ type call struct {
 	user   *user
 }
 
-func (c *call) serve(fault Fault, hook func(Call) error) reply {
+func (c *call) serve(ctx context.Context, fault Fault, hook func(Call) error) reply {
 	boundary := Call{Operation: c.operation, Method: c.method, Path: c.path, UserAgent: c.header.Get("User-Agent")}
 	answer := dropped
 	if hook == nil || hook(boundary) == nil {
-		answer = c.workWith(fault)
+		answer = c.workWith(ctx, fault)
 		boundary.Done, boundary.Status = true, answer.status
 		if hook != nil && hook(boundary) != nil {
 			answer = dropped
@@ -111,16 +112,16 @@ func (c *call) serve(fault Fault, hook func(Call) error) reply {
 	return answer
 }
 
-func (c *call) workWith(fault Fault) reply {
+func (c *call) workWith(ctx context.Context, fault Fault) reply {
 	switch {
 	case !fault.failsRequest():
-		return c.work()
+		return c.work(ctx)
 	case fault.Late > 0:
 		unlock := c.rack.lock()
 		c.timers.schedule(fault.Late, func() { _, _ = c.handle() }) // Nobody is listening by then.
 		unlock()
 	case fault.LoseReply:
-		c.work()
+		c.work(ctx)
 	}
 	if fault.Status == 0 || fault.Drop {
 		return dropped
@@ -130,11 +131,16 @@ func (c *call) workWith(fault Fault) reply {
 	return errorReply(err)
 }
 
-func (c *call) work() reply {
+func (c *call) work(ctx context.Context) reply {
 	body, err := c.locked(c.handle)
 	if pending, ok := body.(slow); ok {
 		c.rack.clock.Sleep(pending.wait)
 		body, err = c.locked(func() (any, error) { return pending.finish(), nil })
+	}
+	if held, ok := errors.AsType[*unanswered](err); ok {
+		if body, err = held.await(ctx, c.rack); body == nil && err == nil {
+			return dropped
+		}
 	}
 	if err != nil {
 		return errorReply(err)

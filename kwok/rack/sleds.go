@@ -19,9 +19,13 @@ type sled struct {
 
 func (s *sled) ident() *identity { return &s.record }
 
+func (s *sled) inService() bool { return !s.Expunged }
+
+func (s *sled) answers() bool { return !s.Silent && !s.Lost }
+
 func (s *sled) fits(inst *instance) bool {
 	needsTurin := inst.platform == "amd_turin" || inst.platform == "amd_turin_v2"
-	return !s.Silent && !s.Lost && (!needsTurin || s.CPUPlatform == "amd_turin") &&
+	return (!needsTurin || s.CPUPlatform == "amd_turin") &&
 		s.UsedCPUs+inst.cpus <= s.CPUs && s.UsedMemory+inst.memory <= s.Memory &&
 		len(s.planDrives(inst)) == len(inst.unplacedDisks())
 }
@@ -76,7 +80,7 @@ func listSleds(c *call) (any, error) {
 	if err := forbidUnless(c.user.roles.FleetViewer); err != nil {
 		return nil, err
 	}
-	return listByID(c, keep(c.capacity.sleds, func(s *sled) bool { return !s.Lost }), func(s *sled) sledView {
+	return listByID(c, keep(c.capacity.sleds, (*sled).inService), func(s *sled) sledView {
 		view := sledView{
 			ID: s.ID, RackID: c.rackID, State: "active", Threads: s.CPUs, RAM: s.Memory,
 			TimeCreated: s.record.TimeCreated, TimeModified: s.record.TimeModified,

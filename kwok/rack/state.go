@@ -94,6 +94,8 @@ type Disk struct {
 	Local      bool   `json:"local"`
 	ImageID    string `json:"imageID"`
 	SnapshotID string `json:"snapshotID"`
+	// Lost is set on a local disk whose sled was expunged. The API does not show it.
+	Lost bool `json:"lost"`
 }
 
 // FloatingIP is a floating IP.
@@ -116,5 +118,7 @@ type Sled struct {
 	UsedCPUs    int    `json:"usedCPUs"`
 	UsedMemory  Bytes  `json:"usedMemory"`
 	Silent      bool   `json:"silent"`
-	Lost        bool   `json:"lost"`
+	// Lost is set while it is off, and for good once it is expunged.
+	Lost     bool `json:"lost"`
+	Expunged bool `json:"expunged"`
 }
