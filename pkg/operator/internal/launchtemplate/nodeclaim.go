@@ -17,6 +17,9 @@ import (
 // annotationStorage is the GiB of all of a node's disks, which is what removing it gives back.
 const annotationStorage = v1alpha1.Group + "/storage"
 
+// AnnotationAwaitsStart is on a claim that has a provider ID although the rack has not yet started its instance.
+const AnnotationAwaitsStart = v1alpha1.Group + "/awaits-start"
+
 // Node describes a claim's node to the bootstrap. It takes over labels, which are those of the chosen offering.
 func Node(nodeClass *v1alpha1.OxideNodeClass, claim *karpv1.NodeClaim, owner ownership.Mark, size Size, labels map[string]string) bootstrap.Node {
 	maps.Copy(labels, claim.Labels)
@@ -44,4 +47,14 @@ func (t *Template) Annotations(nodeClass *v1alpha1.OxideNodeClass, launched oxid
 func StorageOf(claim *karpv1.NodeClaim) int64 {
 	gib, _ := strconv.ParseInt(claim.Annotations[annotationStorage], 10, 32)
 	return gib * oxide.GiB
+}
+
+// NodePoolOf returns the mark of a claim's NodePool. It has no UID for a claim made by hand.
+func NodePoolOf(claim *karpv1.NodeClaim, clusterID string) ownership.Mark {
+	for _, owner := range claim.OwnerReferences {
+		if owner.Kind == string(ownership.NodePool) {
+			return ownership.Mark{Cluster: clusterID, Kind: ownership.NodePool, Name: owner.Name, UID: owner.UID}
+		}
+	}
+	return ownership.Mark{}
 }
