@@ -22,7 +22,7 @@ TAGS := e2e,conformance,real,guest,bench,image
 .DEFAULT_GOAL := help
 # Each go command already uses every core.
 .NOTPARALLEL:
-.PHONY: help build demo demo-real node-image real-inputs \
+.PHONY: help build demo demo-real node-image check-real real-inputs \
 	test test-unit test-e2e test-rack test-real test-real-short test-datapath test-guest conformance bench \
 	lint vet generate verify presubmit image push dist clean FORCE
 
@@ -47,19 +47,23 @@ demo: build ## Run the main job on a simulated rack, narrated
 demo-real: real-inputs ## Follow the install guide on real kubelets, and call the floating IP (needs root)
 	go run ./test/demo
 
-node-image: .cache/node-image/root ## Build what real guests boot from (needs root)
+node-image: check-real .cache/node-image/root ## Build what real guests boot from (needs root)
 
 .cache/node-image/root: $(shell find hack/node-image -type f) | bin/kubelet
 	hack/node-image/build.sh $(@D)
 	touch $@
 
+check-real:
+	@hack/check-real.sh
+
 bin/kubelet:
 	hack/kube-programs.sh bin
 
 # Real guests run where there is no internet, so whatever the guide downloads is fetched first.
-real-inputs: node-image build
+real-inputs: node-image build ## Fetch and build all that the install guide needs on real guests (needs root)
 	hack/tools.sh helm
 	@$(MAKE) --no-print-directory .cache/release $(IMAGE_PROGRAMS) VERSION=0.1.0
+	@[ -z "$$SUDO_UID" ] || chown "$$SUDO_UID:$$SUDO_GID" bin .tools .cache .cache/image
 
 test: test-unit test-e2e ## Run the unit and end-to-end tests
 

@@ -11,15 +11,6 @@ out=$(realpath -m "${1:?usage: build.sh DIRECTORY}")
 here=$(dirname "$(realpath "$0")")
 bin=$here/../../bin
 
-[ "$(id -u)" = 0 ] || { echo 'The node image needs root: run make with sudo.' >&2; exit 1; }
-for program in mmdebstrap runc ip nft conntrack nsenter mkfs.ext4 curl; do
-	command -v "$program" >/dev/null && continue
-	echo "Real guests need $program. On Debian or Ubuntu, this installs all that they need:" >&2
-	echo '  sudo apt-get install mmdebstrap debian-archive-keyring runc iproute2 nftables conntrack util-linux e2fsprogs curl' >&2
-	exit 1
-done
-[ -x "$bin/kubelet" ] || { echo 'Real guests need a kubelet. Put micromamba on the PATH, or one in KUBE_BIN_DIR, and run: hack/kube-programs.sh bin' >&2; exit 1; }
-
 mkdir -p "$(dirname "$out")"
 work=$(mktemp -d "$out.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
