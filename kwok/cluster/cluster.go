@@ -4,16 +4,12 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
-	"slices"
 	"sync"
 
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"golang.org/x/sync/errgroup"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -46,21 +42,18 @@ type Cluster struct {
 	Provider, CCM                           *Process
 
 	options Options
-	// stateDir holds keys and etcd's data, which are of no use after Stop.
-	stateDir string
-	crashes  chan *Process
+	work    *workspace
 
 	rolesOnce sync.Once
 	rolesErr  error
-
-	mu       sync.Mutex
-	cleanups []func()
 }
 
 // Start returns once everything is ready. The context bounds only the start; call [Cluster.Stop] afterwards.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	c := &Cluster{options: options.withDefaults(), crashes: make(chan *Process, 16)}
-	for _, step := range []func(context.Context) error{c.makeDirs, c.startRack, c.startAPIServer, c.install, c.startClients} {
+	c := &Cluster{options: options.withDefaults(), work: &workspace{binDir: options.BinDir, crashes: make(chan *Process, 16)}}
+	for _, step := range []func(context.Context) error{
+		c.openWorkspace, simulation{c}.startRack, controlPlane{c}.startAPIServer, installer{c}.install, c.startClients,
+	} {
 		if err := step(ctx); err != nil {
 			c.Stop()
 			return nil, err
@@ -70,17 +63,28 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 }
 
 // Stop ends all that the cluster started, and waits for it. It may be called more than once.
-func (c *Cluster) Stop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, cleanup := range slices.Backward(c.cleanups) {
-		cleanup()
-	}
-	c.cleanups = nil
-}
+func (c *Cluster) Stop() { c.work.stop() }
 
 // Crashes receives each process that ends without having been told to.
-func (c *Cluster) Crashes() <-chan *Process { return c.crashes }
+func (c *Cluster) Crashes() <-chan *Process { return c.work.crashes }
+
+// Run starts a program that lasts until [Cluster.Stop].
+func (c *Cluster) Run(command Command) (*Process, error) { return c.work.run(command) }
+
+// Program returns the path of a program such as kubectl, looked for as [Options.BinDir] describes.
+func (c *Cluster) Program(name string) (string, error) { return c.work.program(name) }
+
+// KubeconfigFor writes a kubeconfig for a ServiceAccount that exists, and returns its path.
+func (c *Cluster) KubeconfigFor(ctx context.Context, namespace, serviceAccount string) (string, error) {
+	request, err := c.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(credentialLifetime.Seconds()))},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return "", fmt.Errorf("getting a token for the ServiceAccount %s/%s: %w", namespace, serviceAccount, err)
+	}
+	path := c.work.statePath(namespace + "_" + serviceAccount + ".kubeconfig")
+	return path, writeKubeconfig(c.Config, path, namespace, request.Status.Token)
+}
 
 // Env returns the NAME=value pairs that point kubectl and Oxide's tools at the cluster and its rack.
 func (c *Cluster) Env() []string {
@@ -91,70 +95,19 @@ func (c *Cluster) Env() []string {
 	return env
 }
 
-func (c *Cluster) onStop(cleanup func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.cleanups = append(c.cleanups, cleanup)
+func (c *Cluster) openWorkspace(context.Context) error {
+	err := c.work.open(c.options.Dir)
+	c.Dir = c.work.dir
+	return err
 }
-
-func (c *Cluster) closeOnStop(closer io.Closer) { c.onStop(func() { _ = closer.Close() }) }
-
-func (c *Cluster) makeDirs(context.Context) (err error) {
-	dir := c.options.Dir
-	if dir == "" {
-		if dir, err = c.tempDir(); err != nil {
-			return err
-		}
-	}
-	if c.Dir, err = filepath.Abs(dir); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
-		return err
-	}
-	lock, err := fileutil.TryLockFile(filepath.Join(c.Dir, ".lock"), os.O_WRONLY|os.O_CREATE, 0o600)
-	if errors.Is(err, fileutil.ErrLocked) {
-		return fmt.Errorf("another simulator is running in %s: stop it or choose another directory", c.Dir)
-	} else if err != nil {
-		return err
-	}
-	c.closeOnStop(lock)
-	c.stateDir = filepath.Join(c.Dir, ".oxide-sim-state")
-	if err := c.clearStaleState(); err != nil {
-		return err
-	}
-	c.onStop(func() { _ = os.RemoveAll(c.stateDir) })
-	return os.Mkdir(c.stateDir, 0o700)
-}
-
-// clearStaleState removes what a killed simulator left. Its env file would pass for a sign that this one is ready.
-func (c *Cluster) clearStaleState() error {
-	if _, err := os.Stat(c.stateDir); errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	_ = os.Remove(filepath.Join(c.Dir, EnvFile))
-	return os.RemoveAll(c.stateDir)
-}
-
-func (c *Cluster) tempDir() (string, error) {
-	dir, err := os.MkdirTemp("", "oxide-sim-")
-	if err == nil {
-		c.onStop(func() { _ = os.RemoveAll(dir) })
-	}
-	return dir, err
-}
-
-func (c *Cluster) statePath(name string) string { return filepath.Join(c.stateDir, name) }
-
-func (c *Cluster) logPath(name string) string { return filepath.Join(c.Dir, name+".log") }
 
 // startClients starts, side by side, all that needs only the API server.
 func (c *Cluster) startClients(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return c.startControllerManager(ctx) })
-	group.Go(c.startScheduler)
+	group.Go(func() error { return controlPlane{c}.startControllerManager(ctx) })
+	group.Go(controlPlane{c}.startScheduler)
 	if c.options.has(Guests) {
-		group.Go(func() error { return c.startGuests(ctx) })
+		group.Go(func() error { return simulation{c}.startGuests(ctx) })
 	}
 	if c.options.has(Provider) {
 		group.Go(func() error { return c.StartProvider(ctx, c.options.Provider) })
@@ -163,12 +116,4 @@ func (c *Cluster) startClients(ctx context.Context) error {
 		group.Go(func() error { return c.StartCCM(ctx, c.options.CCM) })
 	}
 	return group.Wait()
-}
-
-func (c *Cluster) createLog(name string) (*os.File, error) {
-	log, err := os.OpenFile(c.logPath(name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err == nil {
-		c.closeOnStop(log)
-	}
-	return log, err
 }

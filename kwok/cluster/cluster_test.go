@@ -33,9 +33,9 @@ func TestStartNamesTheProgramThatIsMissingOrFails(t *testing.T) {
 }
 
 func emptyCluster(t *testing.T) *Cluster {
-	c := &Cluster{crashes: make(chan *Process, 2)}
+	c := &Cluster{work: &workspace{crashes: make(chan *Process, 2)}}
 	t.Cleanup(c.Stop)
-	must(t, c.makeDirs(t.Context()))
+	must(t, c.openWorkspace(t.Context()))
 	return c
 }
 

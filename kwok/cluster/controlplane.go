@@ -37,7 +37,10 @@ egressSelections:
   connection: *nowhere
 `
 
-func (c *Cluster) startAPIServer(ctx context.Context) error {
+// controlPlane starts etcd and Kubernetes' own programs for a cluster.
+type controlPlane struct{ *Cluster }
+
+func (c controlPlane) startAPIServer(ctx context.Context) error {
 	etcd, err := c.startEtcd(ctx)
 	if err != nil {
 		return err
@@ -55,25 +58,25 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--advertise-address="+c.options.Address.String(),
 		"--secure-port="+strconv.Itoa(port),
 		"--endpoint-reconciler-type="+c.endpointReconciler(),
-		"--tls-cert-file="+c.statePath("apiserver.crt"),
-		"--tls-private-key-file="+c.statePath("apiserver.key"),
-		"--client-ca-file="+c.statePath("ca.crt"),
+		"--tls-cert-file="+c.work.statePath("apiserver.crt"),
+		"--tls-private-key-file="+c.work.statePath("apiserver.key"),
+		"--client-ca-file="+c.work.statePath("ca.crt"),
 		// Programs that delegate authentication expect these.
-		"--requestheader-client-ca-file="+c.statePath("front-proxy-ca.crt"),
+		"--requestheader-client-ca-file="+c.work.statePath("front-proxy-ca.crt"),
 		"--requestheader-allowed-names=front-proxy-client",
 		"--requestheader-username-headers=X-Remote-User",
-		"--token-auth-file="+c.statePath("tokens.csv"),
+		"--token-auth-file="+c.work.statePath("tokens.csv"),
 		"--enable-bootstrap-token-auth",
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-		"--service-account-key-file="+c.statePath("sa.key"),
-		"--service-account-signing-key-file="+c.statePath("sa.key"),
+		"--service-account-key-file="+c.work.statePath("sa.key"),
+		"--service-account-signing-key-file="+c.work.statePath("sa.key"),
 		"--authorization-mode=Node,RBAC",
 		"--enable-admission-plugins=NodeRestriction",
 		"--allow-privileged",
 		"--service-cluster-ip-range="+serviceRanges,
 		"--egress-selector-config-file="+c.egressFile(),
-		"--kubelet-client-certificate="+c.statePath("kubelet-client.crt"),
-		"--kubelet-client-key="+c.statePath("kubelet-client.key"),
+		"--kubelet-client-certificate="+c.work.statePath("kubelet-client.crt"),
+		"--kubelet-client-key="+c.work.statePath("kubelet-client.key"),
 		"--kubelet-preferred-address-types=InternalIP",
 		"--enable-priority-and-fairness=false",
 		"--max-requests-inflight=0",
@@ -88,15 +91,15 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 }
 
 // egressFile is none for real guests, whose addresses are real and lead nowhere else.
-func (c *Cluster) egressFile() string {
+func (c controlPlane) egressFile() string {
 	if c.Real != nil {
 		return ""
 	}
-	return c.statePath("egress.yaml")
+	return c.work.statePath("egress.yaml")
 }
 
 // endpointReconciler is off on loopback, which is no valid endpoint for the kubernetes Service.
-func (c *Cluster) endpointReconciler() string {
+func (c controlPlane) endpointReconciler() string {
 	if c.options.Address.IsLoopback() {
 		return "none"
 	}
@@ -104,8 +107,8 @@ func (c *Cluster) endpointReconciler() string {
 }
 
 // configureAccess writes what the API server reads at its start, and makes the administrator's clients.
-func (c *Cluster) configureAccess(port int) error {
-	ca, err := c.writePKI()
+func (c controlPlane) configureAccess(port int) error {
+	ca, err := pki{c.work, c.options.Address}.write()
 	if err != nil {
 		return fmt.Errorf("making certificates: %w", err)
 	}
@@ -124,20 +127,20 @@ func (c *Cluster) configureAccess(port int) error {
 		return err
 	}
 	return errors.Join(
-		c.writeState("tokens.csv", []byte(c.Config.BearerToken+",admin,admin,system:masters\n")),
-		c.writeState("egress.yaml", []byte(noEgress)),
-		c.writeKubeconfig(c.Kubeconfig, metav1.NamespaceDefault, c.Config.BearerToken),
+		c.work.writeState("tokens.csv", []byte(c.Config.BearerToken+",admin,admin,system:masters\n")),
+		c.work.writeState("egress.yaml", []byte(noEgress)),
+		writeKubeconfig(c.Config, c.Kubeconfig, metav1.NamespaceDefault, c.Config.BearerToken),
 	)
 }
 
-func (c *Cluster) startControllerManager(ctx context.Context) (err error) {
+func (c controlPlane) startControllerManager(ctx context.Context) (err error) {
 	c.ControllerManager, err = c.runControlPlane("kube-controller-manager", c.options.ControllerManager, append(c.controllerArgs(),
 		"--controllers=*,bootstrap-signer-controller,token-cleaner-controller,-ttl-controller,-horizontal-pod-autoscaler-controller",
-		"--root-ca-file="+c.statePath("ca.crt"),
-		"--cluster-signing-cert-file="+c.statePath("ca.crt"),
-		"--cluster-signing-key-file="+c.statePath("ca.key"),
-		"--service-account-private-key-file="+c.statePath("sa.key"),
-		"--flex-volume-plugin-dir="+c.statePath("flexvolume"),
+		"--root-ca-file="+c.work.statePath("ca.crt"),
+		"--cluster-signing-cert-file="+c.work.statePath("ca.crt"),
+		"--cluster-signing-key-file="+c.work.statePath("ca.key"),
+		"--service-account-private-key-file="+c.work.statePath("sa.key"),
+		"--flex-volume-plugin-dir="+c.work.statePath("flexvolume"),
 		// The ratio of Kubernetes' defaults, 50 s to 40 s.
 		"--node-monitor-grace-period="+(c.options.Rack.NodeLease*5/4).String(),
 		"--node-monitor-period="+min(c.options.Rack.NodeLease/8, maxNodeMonitorPeriod).String(),
@@ -152,17 +155,17 @@ func (c *Cluster) startControllerManager(ctx context.Context) (err error) {
 	})
 }
 
-func (c *Cluster) startScheduler() (err error) {
+func (c controlPlane) startScheduler() (err error) {
 	c.Scheduler, err = c.runControlPlane("kube-scheduler", c.options.Scheduler, c.controllerArgs()...)
 	return err
 }
 
-func (c *Cluster) controllerArgs() []string {
+func (c controlPlane) controllerArgs() []string {
 	return []string{"--kubeconfig=" + c.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=1000"}
 }
 
 // runControlPlane trades some memory for CPU, which is what limits the size of a simulation.
-func (c *Cluster) runControlPlane(name string, extra Extra, args ...string) (*Process, error) {
+func (c controlPlane) runControlPlane(name string, extra Extra, args ...string) (*Process, error) {
 	return c.Run(extra.appliedTo(Command{Name: name, Args: args, Env: []string{"GOGC=200"}}))
 }
 

@@ -12,14 +12,14 @@ import (
 )
 
 // startEtcd runs etcd in this process and returns its URL.
-func (c *Cluster) startEtcd(ctx context.Context) (string, error) {
-	log, err := c.createLog("etcd")
+func (c controlPlane) startEtcd(ctx context.Context) (string, error) {
+	log, err := c.work.createLog("etcd")
 	if err != nil {
 		return "", err
 	}
 	anyPort := []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
 	cfg := embed.NewConfig()
-	cfg.Dir = c.statePath("etcd")
+	cfg.Dir = c.work.statePath("etcd")
 	cfg.ListenClientUrls, cfg.AdvertiseClientUrls = anyPort, anyPort
 	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = nil, anyPort
 	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
@@ -35,7 +35,7 @@ func (c *Cluster) startEtcd(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("starting etcd: %w", err)
 	}
-	c.onStop(etcd.Close)
+	c.work.onStop(etcd.Close)
 	select {
 	case <-etcd.Server.ReadyNotify():
 		return "http://" + etcd.Clients[0].Addr().String(), nil

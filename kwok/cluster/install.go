@@ -26,8 +26,11 @@ var kubeadmManifests string
 
 func init() { utilruntime.Must(apiextensionsv1.AddToScheme(scheme.Scheme)) }
 
+// installer puts into a new cluster what kubeadm and the provider's chart would.
+type installer struct{ *Cluster }
+
 // install comes before the controller manager, which would take half a minute to notice new kinds.
-func (c *Cluster) install(ctx context.Context) error {
+func (c installer) install(ctx context.Context) error {
 	if err := c.imitateKubeadm(ctx); err != nil {
 		return err
 	}
@@ -49,7 +52,7 @@ func (c *Cluster) install(ctx context.Context) error {
 }
 
 // discover succeeds once a client that starts now would find the CRD's kind.
-func (c *Cluster) discover(crd *apiextensionsv1.CustomResourceDefinition) error {
+func (c installer) discover(crd *apiextensionsv1.CustomResourceDefinition) error {
 	_, lists, err := c.Clientset.Discovery().ServerGroupsAndResources()
 	if err != nil {
 		return err
@@ -66,7 +69,7 @@ func (c *Cluster) discover(crd *apiextensionsv1.CustomResourceDefinition) error 
 
 type groupBinding struct{ Name, Role, Group string }
 
-func (c *Cluster) imitateKubeadm(ctx context.Context) error {
+func (c installer) imitateKubeadm(ctx context.Context) error {
 	const (
 		joiners = "system:bootstrappers:kubeadm:default-node-token"
 		csrRole = "system:certificates.k8s.io:certificatesigningrequests:"

@@ -55,22 +55,21 @@ type run struct {
 	signalled bool
 }
 
-// Run starts a program that lasts until [Cluster.Stop].
-func (c *Cluster) Run(command Command) (p *Process, err error) {
+func (w *workspace) run(command Command) (p *Process, err error) {
 	if command.Path == "" {
-		if command.Path, err = c.Program(command.Name); err != nil {
+		if command.Path, err = w.program(command.Name); err != nil {
 			return nil, err
 		}
 	}
-	command.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.stateDir}, command.Env...)
-	p = &Process{Command: command, Log: c.logPath(command.Name), crashes: c.crashes}
+	command.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + w.stateDir}, command.Env...)
+	p = &Process{Command: command, Log: w.logPath(command.Name), crashes: w.crashes}
 	if err := os.WriteFile(p.Log, nil, 0o600); err != nil {
 		return nil, err
 	}
 	if err := p.start(); err != nil {
 		return nil, err
 	}
-	c.onStop(p.Kill)
+	w.onStop(p.Kill)
 	return p, nil
 }
 

@@ -7,10 +7,9 @@ import (
 	"path/filepath"
 )
 
-// Program returns the path of a program such as kubectl, looked for as [Options.BinDir] describes.
-func (c *Cluster) Program(name string) (string, error) {
-	if c.options.BinDir != "" {
-		return findIn([]string{c.options.BinDir}, name)
+func (w *workspace) program(name string) (string, error) {
+	if w.binDir != "" {
+		return findIn([]string{w.binDir}, name)
 	}
 	return FindProgram(name)
 }

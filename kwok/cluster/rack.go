@@ -2,9 +2,7 @@ package cluster
 
 import (
 	"context"
-	"net"
 	"net/http"
-	"time"
 
 	"k8s.io/utils/clock"
 
@@ -12,7 +10,10 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
-func (c *Cluster) startRack(context.Context) (err error) {
+// simulation starts a cluster's rack and its guests.
+type simulation struct{ *Cluster }
+
+func (c simulation) startRack(context.Context) (err error) {
 	if !c.options.has(Rack) {
 		return nil
 	}
@@ -21,34 +22,22 @@ func (c *Cluster) startRack(context.Context) (err error) {
 	}
 	address, handler := loopback, http.Handler(c.Rack)
 	if c.options.RealGuests != nil {
-		if address, handler, err = c.startNetwork(); err != nil {
+		if address, handler, err = realSimulation(c).startNetwork(); err != nil {
 			return err
 		}
 	}
-	if c.RackURL, err = c.serve(address.String()+":0", handler); err != nil {
+	if c.RackURL, err = c.work.serve(address.String()+":0", handler); err != nil {
 		return err
 	}
-	c.TokenFile = c.statePath("oxide-token")
-	return c.writeState("oxide-token", []byte(c.Rack.Token()+"\n"))
+	c.TokenFile = c.work.statePath("oxide-token")
+	return c.work.writeState("oxide-token", []byte(c.Rack.Token()+"\n"))
 }
 
-// serve returns the URL of a server that lasts until [Cluster.Stop].
-func (c *Cluster) serve(address string, handler http.Handler) (string, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return "", err
-	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
-	go func() { _ = server.Serve(listener) }()
-	c.closeOnStop(server)
-	return "http://" + listener.Addr().String(), nil
-}
-
-func (c *Cluster) startGuests(ctx context.Context) error {
+func (c simulation) startGuests(ctx context.Context) error {
 	if c.options.RealGuests != nil {
-		return c.startRealGuests(ctx)
+		return realSimulation(c).startGuests(ctx)
 	}
-	log, err := c.createLog("guests")
+	log, err := c.work.createLog("guests")
 	if err != nil {
 		return err
 	}
@@ -58,6 +47,6 @@ func (c *Cluster) startGuests(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.onStop(stop)
+	c.work.onStop(stop)
 	return nil
 }

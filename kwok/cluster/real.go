@@ -29,6 +29,9 @@ type Real interface {
 	Denied() (int, error)
 }
 
+// realSimulation starts the network and the guests of a cluster with [RealGuests].
+type realSimulation struct{ *Cluster }
+
 func (o Options) proxyMode() string {
 	if o.RealGuests == nil {
 		return "iptables"
@@ -36,7 +39,7 @@ func (o Options) proxyMode() string {
 	return cmp.Or(o.RealGuests.ProxyMode, "iptables")
 }
 
-func (c *Cluster) findNodeImage() (string, error) {
+func (c realSimulation) findNodeImage() (string, error) {
 	image := c.options.RealGuests.Image
 	if image == "" {
 		kubectl, err := c.Program("kubectl")

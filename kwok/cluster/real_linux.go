@@ -25,37 +25,37 @@ const syncInterval = 200 * time.Millisecond
 // It returns only in that child, or with an error. Call it first in main or TestMain.
 func Isolate() error { return namespace.Isolate() }
 
-// site is the simulator's namespace, and the guests that can be reached from it.
-type site struct {
+// realGuests implements [Real].
+type realGuests struct {
 	*vpc.Network
 	*realguest.Guests
 	image string
 }
 
-func (*site) Net() string { return namespace.Current().Net }
+func (*realGuests) Net() string { return namespace.Current().Net }
 
 // startNetwork returns where the rack's API is to listen, and a handler for it that keeps the network up to date.
-func (c *Cluster) startNetwork() (_ netip.Addr, _ http.Handler, err error) {
+func (c realSimulation) startNetwork() (_ netip.Addr, _ http.Handler, err error) {
 	if namespace.Current() == nil {
 		return netip.Addr{}, nil, errors.New("real guests need namespaces of their own: call cluster.Isolate first")
 	}
-	s := &site{}
-	if s.image, err = c.findNodeImage(); err != nil {
+	g := &realGuests{}
+	if g.image, err = c.findNodeImage(); err != nil {
 		return netip.Addr{}, nil, err
 	}
-	log, err := c.createLog("network")
+	log, err := c.work.createLog("network")
 	if err != nil {
 		return netip.Addr{}, nil, err
 	}
-	if s.Network, err = vpc.New(c.Rack); err != nil {
+	if g.Network, err = vpc.New(c.Rack); err != nil {
 		return netip.Addr{}, nil, err
 	}
-	c.Real = s
-	c.onStop(s.Close)
-	return vpc.Services, c.following(s.Network, log), nil
+	c.Real = g
+	c.work.onStop(g.Close)
+	return vpc.Services, c.following(g.Network, log), nil
 }
 
-func (c *Cluster) following(network *vpc.Network, log io.Writer) http.Handler {
+func (c realSimulation) following(network *vpc.Network, log io.Writer) http.Handler {
 	follow := func() {
 		if err := network.Sync(); err != nil {
 			fmt.Fprintln(log, err)
@@ -64,7 +64,7 @@ func (c *Cluster) following(network *vpc.Network, log io.Writer) http.Handler {
 	var running sync.WaitGroup
 	stop := make(chan struct{})
 	running.Go(func() { wait.Until(follow, syncInterval, stop) })
-	c.onStop(func() { close(stop); running.Wait() })
+	c.work.onStop(func() { close(stop); running.Wait() })
 	// net/http holds a short reply back until the handler returns, so the caller learns of a change after it is made.
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		c.Rack.ServeHTTP(w, request)
@@ -74,22 +74,22 @@ func (c *Cluster) following(network *vpc.Network, log io.Writer) http.Handler {
 	})
 }
 
-func (c *Cluster) startRealGuests(ctx context.Context) (err error) {
-	s := c.Real.(*site)
+func (c realSimulation) startGuests(ctx context.Context) (err error) {
+	g := c.Real.(*realGuests)
 	// Every address of this namespace is the site's, and a client takes only localhost for a registry without TLS.
-	if _, err := c.serve(fmt.Sprint(":", realguest.RegistryPort), realguest.NewRegistry()); err != nil {
+	if _, err := c.work.serve(fmt.Sprint(":", realguest.RegistryPort), realguest.NewRegistry()); err != nil {
 		return err
 	}
-	if err := realguest.PushImages(s.image); err != nil {
+	if err := realguest.PushImages(g.image); err != nil {
 		return err
 	}
-	s.Guests, err = realguest.Start(ctx, realguest.Options{
-		Rack: c.Rack, Network: s.Network, Image: s.image, Cluster: c.Config,
-		StateDir: c.statePath("guests"), LogDir: filepath.Join(c.Dir, "consoles"), CgroupPrefix: namespace.Current().CgroupPrefix,
+	g.Guests, err = realguest.Start(ctx, realguest.Options{
+		Rack: c.Rack, Network: g.Network, Image: g.image, Cluster: c.Config,
+		StateDir: c.work.statePath("guests"), LogDir: filepath.Join(c.Dir, "consoles"), CgroupPrefix: namespace.Current().CgroupPrefix,
 	})
 	if err != nil {
 		return err
 	}
-	c.onStop(s.Stop)
+	c.work.onStop(g.Stop)
 	return nil
 }

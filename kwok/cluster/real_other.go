@@ -14,8 +14,8 @@ var errNotLinux = errors.New("real guests need Linux")
 // Isolate fails, as real guests need Linux.
 func Isolate() error { return errNotLinux }
 
-func (*Cluster) startNetwork() (netip.Addr, http.Handler, error) {
+func (realSimulation) startNetwork() (netip.Addr, http.Handler, error) {
 	return netip.Addr{}, nil, errNotLinux
 }
 
-func (*Cluster) startRealGuests(context.Context) error { return errNotLinux }
+func (realSimulation) startGuests(context.Context) error { return errNotLinux }

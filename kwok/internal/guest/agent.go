@@ -28,15 +28,21 @@ func (v flagValues) last() string {
 	return v[len(v)-1]
 }
 
-// agentSettings reads config.yaml and then its drop-ins. A key that ends in + adds to a list; any other replaces it.
-func (m *machine) agentSettings(program string) (map[string]flagValues, error) {
+// agent is rke2-agent or k3s-agent on a machine.
+type agent struct {
+	*machine
+	program string
+}
+
+// settings reads config.yaml and then its drop-ins. A key that ends in + adds to a list; any other replaces it.
+func (a agent) settings() (map[string]flagValues, error) {
 	settings := map[string]flagValues{}
-	for _, file := range m.list("/etc/rancher/" + program + "/config.yaml") {
+	for _, file := range a.list("/etc/rancher/" + a.program + "/config.yaml") {
 		if !strings.HasSuffix(file, ".yaml") && !strings.HasSuffix(file, ".yml") {
 			continue
 		}
 		var values map[string]flagValues
-		if err := m.decode(file, &values); err != nil {
+		if err := a.decode(file, &values); err != nil {
 			return nil, err
 		}
 		for key, value := range values {
@@ -49,17 +55,17 @@ func (m *machine) agentSettings(program string) (map[string]flagValues, error) {
 	return settings, nil
 }
 
-func (m *machine) readAgent(program string, kubelet *kubeletConfig) (*joinRequest, error) {
-	settings, err := m.agentSettings(program)
+func (a agent) joinRequest(kubelet *kubeletConfig) (*joinRequest, error) {
+	settings, err := a.settings()
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", program, err)
+		return nil, fmt.Errorf("%s: %w", a.program, err)
 	}
 	request := &joinRequest{
-		program: program, agent: true, server: settings["server"].last(), token: settings["token"].last(),
+		program: a.program, agent: true, server: settings["server"].last(), token: settings["token"].last(),
 		group: "system:bootstrappers", kubelet: kubelet,
 	}
 	if request.server == "" || request.token == "" {
-		return nil, fmt.Errorf("%s: an agent needs both server and token", program)
+		return nil, fmt.Errorf("%s: an agent needs both server and token", a.program)
 	}
 	// The long form is K10<hash of the CA>::<bootstrap token, or user:password>.
 	if pin, credentials, ok := strings.Cut(request.token, "::"); ok && strings.HasPrefix(pin, "K10") {

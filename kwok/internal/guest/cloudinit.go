@@ -14,6 +14,8 @@ import (
 	"github.com/emersion/go-message"
 	"mvdan.cc/sh/v3/syntax"
 	"sigs.k8s.io/yaml"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
 // userData is what cloud-init makes of all parts together.
@@ -151,4 +153,26 @@ func script(lines []shellLine) string {
 		text.WriteString(string(line) + "\n")
 	}
 	return text.String()
+}
+
+func (m *machine) readUserData(ctx context.Context) (*joinRequest, error) {
+	if isTalos(m.instance.UserData) {
+		return readTalos(m.instance)
+	}
+	if err := m.runCloudInit(ctx); err != nil {
+		return nil, err
+	}
+	var kubeadmConfig string
+	var kubeletDisk rack.Disk
+	m.update(func() { kubeadmConfig, kubeletDisk = m.kubeadmConfig, m.mounts[m.kubeletMount] })
+	kubelet := &kubeletConfig{name: m.instance.Hostname, disk: kubeletDisk}
+	if kubeadmConfig != "" {
+		return kubeadm{m}.joinRequest(kubeadmConfig, kubelet)
+	}
+	for _, program := range []string{"rke2", "k3s"} {
+		if slices.Contains(m.startedUnits(), program+"-agent.service") {
+			return agent{m, program}.joinRequest(kubelet)
+		}
+	}
+	return nil, errors.New("cloud-init: finished without running `kubeadm join` or starting rke2-agent or k3s-agent")
 }

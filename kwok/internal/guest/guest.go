@@ -33,8 +33,8 @@ type Options struct {
 	AnyJoin bool
 }
 
-// fleet is all guests of a rack. They share one connection and one cache.
-type fleet struct {
+// guests are all those of a rack. They share one connection and one cache.
+type guests struct {
 	Options
 	admin, anonymous kubernetes.Interface
 	identity         clusterIdentity
@@ -43,8 +43,8 @@ type fleet struct {
 	log              logr.Logger
 	running          sync.WaitGroup
 
-	// guests is by instance ID, and belongs to the goroutine that watches the rack.
-	guests map[string]*guest
+	// byInstance is by ID, and belongs to the goroutine that watches the rack.
+	byInstance map[string]*guest
 
 	mu sync.Mutex
 	// kubelets holds, by Node name, the kubelets that can be heard.
@@ -63,18 +63,18 @@ type guest struct {
 
 // Start runs the guests until stop is called. The context bounds only the start.
 func Start(ctx context.Context, options Options) (stop func(), err error) {
-	f, err := newFleet(options)
+	all, err := newGuests(options)
 	if err != nil {
 		return nil, err
 	}
-	life, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), f.log))
-	factory := informers.NewSharedInformerFactory(f.admin, 0)
+	life, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), all.log))
+	factory := informers.NewSharedInformerFactory(all.admin, 0)
 	stop = func() {
 		cancel()
-		f.running.Wait()
+		all.running.Wait()
 		factory.Shutdown()
 	}
-	if err := f.watchCluster(life, factory); err != nil {
+	if err := all.watchCluster(life, factory); err != nil {
 		stop()
 		return nil, err
 	}
@@ -83,58 +83,58 @@ func Start(ctx context.Context, options Options) (stop func(), err error) {
 		stop()
 		return nil, fmt.Errorf("listing Nodes and pods: %w", err)
 	}
-	f.running.Go(func() { f.Rack.Watch(life, func(event rack.Event) { f.handle(life, event) }) })
+	all.running.Go(func() { all.Rack.Watch(life, func(event rack.Event) { all.handle(life, event) }) })
 	return stop, nil
 }
 
-func newFleet(options Options) (f *fleet, err error) {
-	f = &fleet{Options: options, guests: map[string]*guest{}, kubelets: map[string]*kubelet{}}
-	f.log = funcr.New(func(_, line string) { fmt.Fprintln(options.Log, line) }, funcr.Options{LogTimestamp: true})
+func newGuests(options Options) (all *guests, err error) {
+	all = &guests{Options: options, byInstance: map[string]*guest{}, kubelets: map[string]*kubelet{}}
+	all.log = funcr.New(func(_, line string) { fmt.Fprintln(options.Log, line) }, funcr.Options{LogTimestamp: true})
 	config := rest.CopyConfig(options.Cluster)
 	config.QPS, config.ContentType, config.UserAgent = -1, runtime.ContentTypeProtobuf, "kubelet"
-	if f.identity, err = identify(config); err != nil {
+	if all.identity, err = identify(config); err != nil {
 		return nil, err
 	}
-	if f.admin, err = kubernetes.NewForConfig(config); err != nil {
+	if all.admin, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err
 	}
-	if f.anonymous, err = kubernetes.NewForConfig(rest.AnonymousClientConfig(config)); err != nil {
+	if all.anonymous, err = kubernetes.NewForConfig(rest.AnonymousClientConfig(config)); err != nil {
 		return nil, err
 	}
-	version, err := f.admin.Discovery().ServerVersion()
+	version, err := all.admin.Discovery().ServerVersion()
 	if err != nil {
 		return nil, fmt.Errorf("reaching the cluster: %w", err)
 	}
-	f.version = version.GitVersion
-	return f, nil
+	all.version = version.GitVersion
+	return all, nil
 }
 
-func (f *fleet) watchCluster(ctx context.Context, factory informers.SharedInformerFactory) (err error) {
+func (all *guests) watchCluster(ctx context.Context, factory informers.SharedInformerFactory) (err error) {
 	nodes := factory.Core().V1().Nodes()
 	_, err = nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(_, object any) {
 			if node := object.(*corev1.Node); givenUpOn(node) {
-				f.kubelet(node.Name).remind()
+				all.kubelet(node.Name).remind()
 			}
 		},
 		DeleteFunc: func(object any) {
 			if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
-				f.kubelet(name.Name).remind()
+				all.kubelet(name.Name).remind()
 			}
 		},
 	})
 	if err != nil {
 		return err
 	}
-	f.pods, err = startPods(ctx, f, factory.Core().V1().Pods().Informer())
+	all.pods, err = startPods(ctx, all, factory.Core().V1().Pods().Informer())
 	return err
 }
 
-func (f *fleet) handle(ctx context.Context, event rack.Event) {
-	g := f.guests[event.Instance.ID]
+func (all *guests) handle(ctx context.Context, event rack.Event) {
+	g := all.byInstance[event.Instance.ID]
 	if g == nil {
 		g = &guest{halt: func() {}}
-		f.guests[event.Instance.ID] = g
+		all.byInstance[event.Instance.ID] = g
 	}
 	g.halt()
 	switch event.Kind {
@@ -142,36 +142,36 @@ func (f *fleet) handle(ctx context.Context, event rack.Event) {
 		ctx, cancel := context.WithCancel(ctx)
 		done := make(chan struct{})
 		g.halt = func() { cancel(); <-done }
-		f.running.Go(func() {
+		all.running.Go(func() {
 			defer close(done)
-			if err := f.boot(ctx, g, event.Instance); err != nil && ctx.Err() == nil {
-				f.console(event.Instance, err.Error())
+			if err := all.boot(ctx, g, event.Instance); err != nil && ctx.Err() == nil {
+				all.console(event.Instance, err.Error())
 			}
 		})
 	case rack.GuestDeleted:
-		delete(f.guests, event.Instance.ID)
+		delete(all.byInstance, event.Instance.ID)
 	case rack.GuestStopped, rack.GuestSilenced:
 	}
 }
 
 // boot runs a guest until it loses power or fails.
-func (f *fleet) boot(ctx context.Context, g *guest, instance rack.Instance) (err error) {
+func (all *guests) boot(ctx context.Context, g *guest, instance rack.Instance) (err error) {
 	if g.config == nil {
-		if g.config, err = f.join(ctx, instance); err != nil {
+		if g.config, err = all.join(ctx, instance); err != nil {
 			return err
 		}
 	}
-	return f.runKubelet(ctx, g, instance)
+	return all.runKubelet(ctx, g, instance)
 }
 
-func (f *fleet) console(instance rack.Instance, line string) {
-	f.log.Info(line, "instance", instance.Name)
-	_ = f.Rack.WriteConsole(instance.ID, line+"\n") // Fails only if the instance is gone.
+func (all *guests) console(instance rack.Instance, line string) {
+	all.log.Info(line, "instance", instance.Name)
+	_ = all.Rack.WriteConsole(instance.ID, line+"\n") // Fails only if the instance is gone.
 }
 
 // kubelet returns nil if the Node's kubelet is down, silent or not ours.
-func (f *fleet) kubelet(node string) *kubelet {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.kubelets[node]
+func (all *guests) kubelet(node string) *kubelet {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.kubelets[node]
 }

@@ -64,15 +64,15 @@ func identify(config *rest.Config) (identity clusterIdentity, err error) {
 }
 
 // join does all that comes before the kubelet starts, and returns that kubelet's settings.
-func (f *fleet) join(ctx context.Context, instance rack.Instance) (*kubeletConfig, error) {
+func (all *guests) join(ctx context.Context, instance rack.Instance) (*kubeletConfig, error) {
 	if instance.Fixed != nil {
 		return fixedConfig(instance), nil
 	}
 	if instance.Image.NeverJoins {
 		return nil, fmt.Errorf("kubelet.service: failed to start on the image %s", instance.Image.Name)
 	}
-	m := newMachine(instance, func(line string) { f.console(instance, line) })
-	m.lenient = f.AnyJoin
+	m := newMachine(instance, func(line string) { all.console(instance, line) })
+	m.lenient = all.AnyJoin
 	request, err := m.readUserData(ctx)
 	if err != nil {
 		return nil, err
@@ -80,48 +80,26 @@ func (f *fleet) join(ctx context.Context, instance rack.Instance) (*kubeletConfi
 	if err := request.kubelet.validate(instance); err != nil {
 		return nil, fmt.Errorf("kubelet: %w", err)
 	}
-	if !f.AnyJoin {
-		if err := f.prove(ctx, request, m.console); err != nil {
+	if !all.AnyJoin {
+		if err := all.prove(ctx, request, m.console); err != nil {
 			return nil, fmt.Errorf("%s: %w", request.program, err)
 		}
 	}
 	return request.kubelet, nil
 }
 
-func (m *machine) readUserData(ctx context.Context) (*joinRequest, error) {
-	if isTalos(m.instance.UserData) {
-		return readTalos(m.instance)
-	}
-	if err := m.runCloudInit(ctx); err != nil {
-		return nil, err
-	}
-	var kubeadmConfig string
-	var kubeletDisk rack.Disk
-	m.update(func() { kubeadmConfig, kubeletDisk = m.kubeadmConfig, m.mounts[m.kubeletMount] })
-	kubelet := &kubeletConfig{name: m.instance.Hostname, disk: kubeletDisk}
-	if kubeadmConfig != "" {
-		return m.readKubeadm(kubeadmConfig, kubelet)
-	}
-	for _, program := range []string{"rke2", "k3s"} {
-		if slices.Contains(m.startedUnits(), program+"-agent.service") {
-			return m.readAgent(program, kubelet)
-		}
-	}
-	return nil, errors.New("cloud-init: finished without running `kubeadm join` or starting rke2-agent or k3s-agent")
-}
-
 // prove checks that the request names this cluster, and shows its token to the API server.
-func (f *fleet) prove(ctx context.Context, request *joinRequest, console func(string)) error {
-	if !f.reaches(request) {
-		return fmt.Errorf("cannot reach %s: this cluster is at %s", request.server, f.identity.server)
+func (all *guests) prove(ctx context.Context, request *joinRequest, console func(string)) error {
+	if !all.reaches(request) {
+		return fmt.Errorf("cannot reach %s: this cluster is at %s", request.server, all.identity.server)
 	}
-	if !f.identity.trustedBy(request) {
+	if !all.identity.trustedBy(request) {
 		return errors.New("the server's certificate is not signed by the CA that the user data names")
 	}
-	if request.agent && f.AgentToken != "" && request.token == f.AgentToken {
+	if request.agent && all.AgentToken != "" && request.token == all.AgentToken {
 		return nil
 	}
-	groups, err := f.authenticate(ctx, request, console)
+	groups, err := all.authenticate(ctx, request, console)
 	if err != nil {
 		return fmt.Errorf("giving up on the join token: %w", err)
 	}
@@ -133,7 +111,7 @@ func (f *fleet) prove(ctx context.Context, request *joinRequest, console func(st
 
 // authenticate returns the token's groups. It keeps trying, as the real programs do: the API server
 // learns of a new token a moment after it is made.
-func (f *fleet) authenticate(ctx context.Context, request *joinRequest, console func(string)) ([]string, error) {
+func (all *guests) authenticate(ctx context.Context, request *joinRequest, console func(string)) ([]string, error) {
 	if strings.ContainsAny(request.token, "\r\n") {
 		return nil, errors.New("it has a line break in it")
 	}
@@ -142,7 +120,7 @@ func (f *fleet) authenticate(ctx context.Context, request *joinRequest, console 
 	var once sync.Once
 	return backoff.Retry(ctx, func() ([]string, error) {
 		var review authenticationv1.SelfSubjectReview
-		err := f.anonymous.AuthenticationV1().RESTClient().Post().Resource("selfsubjectreviews").
+		err := all.anonymous.AuthenticationV1().RESTClient().Post().Resource("selfsubjectreviews").
 			SetHeader("Authorization", "Bearer "+request.token).Body(&review).Do(ctx).Into(&review)
 		if apierrors.IsUnauthorized(err) {
 			once.Do(func() { console(request.program + ": the server refused the join token; trying again") })
@@ -152,15 +130,15 @@ func (f *fleet) authenticate(ctx context.Context, request *joinRequest, console 
 }
 
 // reaches is true if the request names the API server, or a fixed node that might run one.
-func (f *fleet) reaches(request *joinRequest) bool {
+func (all *guests) reaches(request *joinRequest) bool {
 	server, err := url.Parse(request.server)
 	if err != nil || server.Scheme != "https" {
 		return false
 	}
-	if server.Hostname() == f.identity.server.Hostname() {
-		return request.agent || server.Port() == f.identity.server.Port()
+	if server.Hostname() == all.identity.server.Hostname() {
+		return request.agent || server.Port() == all.identity.server.Port()
 	}
-	return slices.ContainsFunc(f.Rack.State().Instances, func(instance rack.Instance) bool {
+	return slices.ContainsFunc(all.Rack.State().Instances, func(instance rack.Instance) bool {
 		return instance.Fixed != nil && slices.ContainsFunc(nodeAddresses(instance), func(address corev1.NodeAddress) bool {
 			return address.Address == server.Hostname()
 		})

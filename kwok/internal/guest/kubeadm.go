@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/yaml"
 )
 
 type joinConfiguration struct {
@@ -38,22 +37,25 @@ type joinConfiguration struct {
 	} `json:"patches"`
 }
 
-func (m *machine) readKubeadm(file string, kubelet *kubeletConfig) (*joinRequest, error) {
+// kubeadm is `kubeadm join` on a machine.
+type kubeadm struct{ *machine }
+
+func (k kubeadm) joinRequest(file string, kubelet *kubeletConfig) (*joinRequest, error) {
 	request := &joinRequest{program: "kubeadm", group: "system:bootstrappers:kubeadm:default-node-token", kubelet: kubelet}
 	var config joinConfiguration
-	if err := m.decode(file, &config); err != nil {
+	if err := k.decode(file, &config); err != nil {
 		return nil, fmt.Errorf("kubeadm: %w", err)
 	}
 	if config.Kind != "JoinConfiguration" {
 		return nil, fmt.Errorf("kubeadm: %s holds no JoinConfiguration", file)
 	}
-	if err := errors.Join(m.discover(config, request), m.configureKubelet(config, kubelet)); err != nil {
+	if err := errors.Join(k.discover(config, request), k.configureKubelet(config, kubelet)); err != nil {
 		return nil, fmt.Errorf("kubeadm: %w", err)
 	}
 	return request, nil
 }
 
-func (m *machine) discover(config joinConfiguration, request *joinRequest) error {
+func (k kubeadm) discover(config joinConfiguration, request *joinRequest) error {
 	request.token = config.Discovery.TLSBootstrapToken
 	byToken, byFile := config.Discovery.BootstrapToken, config.Discovery.File
 	if (byToken == nil) == (byFile == nil) {
@@ -67,7 +69,7 @@ func (m *machine) discover(config joinConfiguration, request *joinRequest) error
 		request.token = cmp.Or(request.token, byToken.Token)
 		return nil
 	}
-	text, _ := m.read(byFile.KubeConfigPath)
+	text, _ := k.read(byFile.KubeConfigPath)
 	if kubeconfig, err := clientcmd.Load([]byte(text)); err == nil {
 		for _, cluster := range kubeconfig.Clusters {
 			request.server, request.ca = cluster.Server, cluster.CertificateAuthorityData
@@ -79,10 +81,10 @@ func (m *machine) discover(config joinConfiguration, request *joinRequest) error
 	return nil
 }
 
-func (m *machine) configureKubelet(config joinConfiguration, kubelet *kubeletConfig) error {
+func (k kubeadm) configureKubelet(config joinConfiguration, kubelet *kubeletConfig) error {
 	if config.Patches.Directory != "" {
-		for _, patch := range m.list(path.Join(config.Patches.Directory, "kubeletconfiguration")) {
-			if err := m.decode(patch, &kubelet.KubeletConfiguration); err != nil {
+		for _, patch := range k.list(path.Join(config.Patches.Directory, "kubeletconfiguration")) {
+			if err := k.decode(patch, &kubelet.KubeletConfiguration); err != nil {
 				return err
 			}
 		}
@@ -112,18 +114,4 @@ func (c joinConfiguration) kubeletFlags() (flags []string, err error) {
 		flags = append(flags, arg.Name+"="+arg.Value)
 	}
 	return flags, err
-}
-
-// decode reads a YAML file over what is in target already. Its error leaves out the parser's, which could quote a secret.
-func (m *machine) decode(file string, target any) error {
-	text, exists := m.read(file)
-	if !exists {
-		return fmt.Errorf("%s does not exist", file)
-	}
-	// Going through JSON keeps a number from being taken for a string, as the real programs do.
-	data, err := yaml.YAMLToJSON([]byte(text))
-	if err != nil || json.Unmarshal(data, target) != nil {
-		return fmt.Errorf("%s is not valid YAML, or has a value of the wrong type", file)
-	}
-	return nil
 }

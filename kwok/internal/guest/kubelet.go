@@ -51,59 +51,59 @@ func givenUpOn(node *corev1.Node) bool {
 
 // runKubelet registers the Node and keeps it alive. Like a kubelet, it registers once in each boot:
 // a Node that is deleted under it stays deleted.
-func (f *fleet) runKubelet(ctx context.Context, g *guest, instance rack.Instance) error {
-	node := g.config.node(instance, f.version)
+func (all *guests) runKubelet(ctx context.Context, g *guest, instance rack.Instance) error {
+	node := newNode(g.config, instance, all.version)
 	k := &kubelet{instance: instance, reminders: make(chan struct{}, 1)}
 	err := retry(ctx, func() (err error) {
 		if g.registeredBoot != instance.BootID {
-			if node.UID, err = f.register(ctx, node, instance.Fixed != nil); !apierrors.IsAlreadyExists(err) {
+			if node.UID, err = all.register(ctx, node, instance.Fixed != nil); !apierrors.IsAlreadyExists(err) {
 				return err
 			}
 		}
-		node.UID, err = f.report(ctx, node)
+		node.UID, err = all.report(ctx, node)
 		return err
 	})
 	if err != nil {
 		return fmt.Errorf("kubelet: unable to register node %s: %w", node.Name, err)
 	}
 	g.registeredBoot = instance.BootID
-	f.console(instance, "kubelet: registered node "+node.Name)
+	all.console(instance, "kubelet: registered node "+node.Name)
 
-	defer f.announce(node.Name, k)()
-	f.pods.resync(node.Name)
+	defer all.announce(node.Name, k)()
+	all.pods.resync(node.Name)
 	ctx, stopHeartbeats := context.WithCancel(ctx)
 	defer stopHeartbeats()
-	f.running.Go(func() { f.renewLease(ctx, node) })
+	all.running.Go(func() { all.renewLease(ctx, node) })
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-k.reminders:
 		}
-		if err := retry(ctx, func() error { _, err := f.report(ctx, node); return err }); err != nil {
+		if err := retry(ctx, func() error { _, err := all.report(ctx, node); return err }); err != nil {
 			return fmt.Errorf("kubelet: unable to update node status: %w", err)
 		}
 	}
 }
 
 // announce makes a kubelet heard, until the function that it returns is called.
-func (f *fleet) announce(name string, k *kubelet) func() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.kubelets[name] = k
+func (all *guests) announce(name string, k *kubelet) func() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.kubelets[name] = k
 	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.kubelets[name] == k {
-			delete(f.kubelets, name)
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		if all.kubelets[name] == k {
+			delete(all.kubelets, name)
 		}
 	}
 }
 
 // register creates the Node under the node's own identity, so that admission treats it as a kubelet's.
 // A fixed node has labels that an administrator gave it.
-func (f *fleet) register(ctx context.Context, node *corev1.Node, asAdmin bool) (types.UID, error) {
-	request := f.admin.CoreV1().RESTClient().Post().Resource("nodes").Body(node)
+func (all *guests) register(ctx context.Context, node *corev1.Node, asAdmin bool) (types.UID, error) {
+	request := all.admin.CoreV1().RESTClient().Post().Resource("nodes").Body(node)
 	if !asAdmin {
 		request.SetHeader(transport.ImpersonateUserHeader, "system:node:"+node.Name).
 			SetHeader(transport.ImpersonateGroupHeader, "system:nodes")
@@ -114,14 +114,14 @@ func (f *fleet) register(ctx context.Context, node *corev1.Node, asAdmin bool) (
 }
 
 // report writes the parts of the Node's status that are the kubelet's.
-func (f *fleet) report(ctx context.Context, node *corev1.Node) (types.UID, error) {
+func (all *guests) report(ctx context.Context, node *corev1.Node) (types.UID, error) {
 	status := node.Status
 	status.Conditions = healthyConditions()
 	patch, err := json.Marshal(corev1.Node{Status: status})
 	if err != nil {
 		return "", err
 	}
-	patched, err := f.admin.CoreV1().Nodes().PatchStatus(ctx, node.Name, patch)
+	patched, err := all.admin.CoreV1().Nodes().PatchStatus(ctx, node.Name, patch)
 	if err != nil {
 		return "", err
 	}
@@ -129,13 +129,13 @@ func (f *fleet) report(ctx context.Context, node *corev1.Node) (types.UID, error
 }
 
 // renewLease runs the kubelet's own lease controller.
-func (f *fleet) renewLease(ctx context.Context, node *corev1.Node) {
-	duration := f.Rack.Config().NodeLease
+func (all *guests) renewLease(ctx context.Context, node *corev1.Node) {
+	duration := all.Rack.Config().NodeLease
 	setOwner := func(l *coordinationv1.Lease) error {
 		l.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 		return nil
 	}
-	lease.NewController(clock.RealClock{}, f.admin, node.Name, int32(duration.Seconds()), nil, duration/4,
+	lease.NewController(clock.RealClock{}, all.admin, node.Name, int32(duration.Seconds()), nil, duration/4,
 		node.Name, corev1.NamespaceNodeLease, setOwner).Run(ctx)
 }
 

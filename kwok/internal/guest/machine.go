@@ -1,11 +1,15 @@
 package guest
 
 import (
+	"encoding/json"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
@@ -82,4 +86,18 @@ func diskWithSerial(instance rack.Instance, serial string) (rack.Disk, bool) {
 		}
 	}
 	return rack.Disk{}, false
+}
+
+// decode reads a YAML file over what is in target already. Its error leaves out the parser's, which could quote a secret.
+func (m *machine) decode(file string, target any) error {
+	text, exists := m.read(file)
+	if !exists {
+		return fmt.Errorf("%s does not exist", file)
+	}
+	// Going through JSON keeps a number from being taken for a string, as the real programs do.
+	data, err := yaml.YAMLToJSON([]byte(text))
+	if err != nil || json.Unmarshal(data, target) != nil {
+		return fmt.Errorf("%s is not valid YAML, or has a value of the wrong type", file)
+	}
+	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
-// node returns the Node that the kubelet registers.
-func (c *kubeletConfig) node(instance rack.Instance, clusterVersion string) *corev1.Node {
+// newNode returns the Node that the kubelet registers.
+func newNode(c *kubeletConfig, instance rack.Instance, clusterVersion string) *corev1.Node {
 	name := strings.ToLower(c.name)
 	capacity := c.capacity(instance)
 	node := &corev1.Node{

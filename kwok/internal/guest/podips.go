@@ -46,7 +46,7 @@ func (r *podRunner) forgetIPs(pod types.UID) {
 }
 
 func (r *podRunner) addresses(node string) []netip.Addr {
-	if k := r.fleet.kubelet(node); k != nil {
+	if k := r.guests.kubelet(node); k != nil {
 		return primaryAddresses(k.instance)
 	}
 	return nil

@@ -35,7 +35,7 @@ var stagesYAML string
 // podRunner feeds KWOK the pods that need something done, on the nodes whose kubelet is up.
 // KWOK's own controller would choose nodes by a label, which no real Node has.
 type podRunner struct {
-	fleet  *fleet
+	guests *guests
 	pods   cache.Indexer
 	events chan informer.Event[*corev1.Pod]
 	done   <-chan struct{}
@@ -47,21 +47,21 @@ type podRunner struct {
 	podIPs map[types.UID]ipList
 }
 
-func startPods(ctx context.Context, f *fleet, pods cache.SharedIndexInformer) (*podRunner, error) {
+func startPods(ctx context.Context, all *guests, pods cache.SharedIndexInformer) (*podRunner, error) {
 	r := &podRunner{
-		fleet: f, pods: pods.GetIndexer(), events: make(chan informer.Event[*corev1.Pod]), done: ctx.Done(),
+		guests: all, pods: pods.GetIndexer(), events: make(chan informer.Event[*corev1.Pod]), done: ctx.Done(),
 		lastV4: netip.MustParseAddr("10.128.0.0"), lastV6: netip.MustParseAddr("fd00:10:128::"), podIPs: map[types.UID]ipList{},
 	}
-	r.exits = startPodExits(ctx, f.admin, r.pods, func(node string) bool { return f.kubelet(node) != nil })
+	r.exits = startPodExits(ctx, all.admin, r.pods, func(node string) bool { return all.kubelet(node) != nil })
 	stages, err := loadStages()
 	if err != nil {
 		return nil, fmt.Errorf("loading pod stages: %w", err)
 	}
 	controller, err := controllers.NewPodController(controllers.PodControllerConfig{
-		TypedClient:          f.admin,
+		TypedClient:          all.admin,
 		Lifecycle:            resources.NewStaticGetter(stages),
 		PlayStageParallelism: podWorkers,
-		NodeGetFunc:          func(node string) (*controllers.NodeInfo, bool) { return nil, f.kubelet(node) != nil },
+		NodeGetFunc:          func(node string) (*controllers.NodeInfo, bool) { return nil, all.kubelet(node) != nil },
 		FuncMap: gotpl.FuncMap{
 			"HostIPs": r.hostIPs,
 			"PodIPs":  r.assignIPs,
@@ -75,7 +75,7 @@ func startPods(ctx context.Context, f *fleet, pods cache.SharedIndexInformer) (*
 	if err := r.watch(pods); err != nil {
 		return nil, err
 	}
-	return r, controller.Start(kwoklog.NewContext(ctx, kwoklog.NewLogger(f.Log, kwoklog.LevelWarn)), r.events)
+	return r, controller.Start(kwoklog.NewContext(ctx, kwoklog.NewLogger(all.Log, kwoklog.LevelWarn)), r.events)
 }
 
 func loadStages() (lifecycle.Lifecycle, error) {

@@ -122,7 +122,7 @@ func TestEachFamilyRegistersWhatItsUserDataSays(t *testing.T) {
 			if err != nil {
 				t.Fatalf("%v\n%s", err, console)
 			}
-			node := request.kubelet.node(newInstance(""), "v1")
+			node := newNode(request.kubelet, newInstance(""), "v1")
 			got := []string{request.server, request.token, node.Name, node.Status.Capacity.Pods().String(), request.kubelet.disk.Size.String()}
 			if diff := cmp.Diff([]string{"https://server:6443", "secret", test.name, "50", test.disk}, got); diff != "" {
 				t.Error(diff)
