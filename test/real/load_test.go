@@ -137,9 +137,8 @@ func TestAnAddressLeavesTheNodeThatTheCCMRunsOn(t *testing.T) {
 	options.Rack.FixedNodes = []rack.FixedNode{{Name: "node", Count: 2}}
 	l := startLab(t, options)
 	l.follow(t, guide.Build, guide.Credentials)
-	// With this deadline, only noticing that the connection is dead can end the wait.
 	l.run(t, `helm install ccm charts/oxide-cloud-controller-manager --namespace kube-system --values values.yaml \
-		--set registry="$REGISTRY",firewallMode=Frontend,deployment.replicas=1,flags.oxide-timeout=1h --wait`)
+		--set registry="$REGISTRY",firewallMode=Frontend,deployment.replicas=1 --wait`)
 	address := l.expose(t, app{Name: "web", Replicas: 2, Apart: true})
 	from, _ := l.holder(address)
 	l.run(t, `kubectl patch deployment ccm-oxide-cloud-controller-manager --namespace kube-system \

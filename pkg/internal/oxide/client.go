@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -114,6 +115,11 @@ func (c *Client) Project() string { return c.config.Project }
 func newTransport(caFile string) (*http.Transport, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConnsPerHost = 32
+	// A node's connections come from its floating IP, and die in silence when that leaves. So the CCM never gets the reply
+	// to a detach from its own node, and with Go's own keep-alive would leave the address unattached for 30 s.
+	transport.DialContext = (&net.Dialer{
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 9},
+	}).DialContext
 	if caFile == "" {
 		return transport, nil
 	}
