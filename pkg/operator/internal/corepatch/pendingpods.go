@@ -76,9 +76,13 @@ func (h pendingPodHider) awaitsReplacement(ctx context.Context) bool {
 
 // isDue avoids the StateNode's own GetRepairResult, which writes to a claim that other controllers are reading.
 func (h pendingPodHider) isDue(node *state.StateNode) bool {
+	allowed := func(veto string) bool { return node.Annotations()[veto] != "true" }
+	if conditions.IsTrue(node.NodeClaim, karpv1.ConditionTypeDrifted) && allowed(karpv1.DoNotDisruptAnnotationKey) {
+		return true
+	}
 	repair := h.cluster.RepairPolicyMatcher()
-	return conditions.IsTrue(node.NodeClaim, karpv1.ConditionTypeDrifted) ||
-		(repair != nil && node.Node != nil && health.Resolve(repair.Match(node.Node), h.clock.Now(), time.Time{}).Action != "")
+	return repair != nil && node.Node != nil && allowed(karpv1.DoNotRepairAnnotationKey) &&
+		health.Resolve(repair.Match(node.Node), h.clock.Now(), time.Time{}).Action == karpcloud.ReplaceNode
 }
 
 // isFull reports whether a reservation has room only for replacements. It is false where Karpenter runs no

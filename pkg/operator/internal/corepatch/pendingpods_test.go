@@ -18,6 +18,11 @@ func (c *core) damage(node *corev1.Node, condition corev1.NodeConditionType, sta
 	must(c.t, c.kube.Status().Update(c.ctx, node))
 }
 
+func (c *core) annotate(node *corev1.Node, key string) {
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, "true")
+	must(c.t, c.kube.Update(c.ctx, node))
+}
+
 func TestAPendingPodDoesNotBlockARollOnAFullRack(t *testing.T) {
 	c := newCore(t, 4, true)
 	c.addNode("4-16", "3", karpv1.ConditionTypeDrifted)
@@ -56,6 +61,20 @@ func TestPendingPodsAreHiddenOnlyFromDisruptionWhileANodeAwaitsReplacement(t *te
 		"the node is unready, but not yet due for repair": {4, true, false, func(c *core) {
 			_, node := c.addNode("4-16", "3")
 			c.damage(node, corev1.NodeReady, corev1.ConditionFalse)
+		}},
+		"the node is due only for a reboot": {4, true, false, func(c *core) {
+			_, node := c.addNode("4-16", "3")
+			c.damage(node, corev1.NodeReady, corev1.ConditionUnknown)
+			c.later(11 * time.Minute)
+		}},
+		"the drifted node may not be disrupted": {4, true, false, func(c *core) {
+			_, node := c.addNode("4-16", "3", karpv1.ConditionTypeDrifted)
+			c.annotate(node, karpv1.DoNotDisruptAnnotationKey)
+		}},
+		"the damaged node may not be repaired": {4, true, false, func(c *core) {
+			_, node := c.addNode("4-16", "3")
+			c.damage(node, "ReadonlyFilesystem", corev1.ConditionTrue)
+			c.annotate(node, karpv1.DoNotRepairAnnotationKey)
 		}},
 		"the NodePool is static": {4, true, false, func(c *core) {
 			drifted(c)

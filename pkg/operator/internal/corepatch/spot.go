@@ -2,6 +2,7 @@ package corepatch
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,9 +34,12 @@ func (r spotRewriter) Create(ctx context.Context, claim *karpv1.NodeClaim) (*kar
 	if asked.Len() != 1 || !asked.Has(karpv1.CapacityTypeSpot) || name == "" {
 		return r.CloudProvider.Create(ctx, claim)
 	}
-	// A NodePool that cannot be read allows nothing, and the claim is refused.
 	nodePool := &karpv1.NodePool{}
-	if r.kube.Get(ctx, client.ObjectKey{Name: name}, nodePool) == nil && offering.AllowsCapacityType(nodePool, karpv1.CapacityTypeOnDemand) {
+	err := r.kube.Get(ctx, client.ObjectKey{Name: name}, nodePool)
+	if client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading NodePool %s: %w", name, err)
+	}
+	if err == nil && offering.AllowsCapacityType(nodePool, karpv1.CapacityTypeOnDemand) {
 		claim = claim.DeepCopy()
 		claim.Spec.Requirements = append(
 			slices.DeleteFunc(claim.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool { return r.Key == key }),

@@ -1,9 +1,12 @@
 package corepatch
 
 import (
+	"context"
+	"errors"
 	"strings"
 	"testing"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 )
@@ -31,5 +34,19 @@ func TestANodePoolThatRequiresSpotGetsNoNode(t *testing.T) {
 	_, err := SpotAsOnDemand(c.provider, c.kube).Create(c.ctx, c.claim(spot))
 	if !karpcloud.IsInsufficientCapacityError(err) || !strings.Contains(err.Error(), "No instance type meets") {
 		t.Errorf("Create = %v, want a refusal for want of a shape", err)
+	}
+}
+
+type unreadable struct{ client.Reader }
+
+func (unreadable) Get(context.Context, client.ObjectKey, client.Object, ...client.GetOption) error {
+	return context.DeadlineExceeded
+}
+
+func TestANodePoolThatCannotBeReadIsNoRefusal(t *testing.T) {
+	c := newCore(t, 64, false)
+	_, err := SpotAsOnDemand(c.provider, unreadable{}).Create(c.ctx, c.claim(requirement(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeSpot)))
+	if !errors.Is(err, context.DeadlineExceeded) || karpcloud.IsInsufficientCapacityError(err) {
+		t.Errorf("Create = %v, want an error that Karpenter retries", err)
 	}
 }
