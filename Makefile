@@ -62,7 +62,7 @@ bin/kubelet:
 # Real guests run where there is no internet, so whatever the guide downloads is fetched first.
 real-inputs: node-image build ## Fetch and build all that the install guide needs on real guests (needs root)
 	hack/tools.sh helm
-	@$(MAKE) --no-print-directory .cache/release $(IMAGE_PROGRAMS) VERSION=0.1.0
+	@$(MAKE) --no-print-directory .cache/release $(IMAGE_PROGRAMS) VERSION=0.2.0
 	@[ -z "$$SUDO_UID" ] || chown "$$SUDO_UID:$$SUDO_GID" bin .tools .cache .cache/image
 
 test: test-unit test-e2e ## Run the unit and end-to-end tests

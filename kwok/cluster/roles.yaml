@@ -10,7 +10,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,7 +21,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # What Karpenter's scheduler reads to tell where pods would fit.
   - apiGroups: [""]
@@ -93,7 +93,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "oxide-sim-karpenter-provider-oxide"}
 subjects:
   - kind: ServiceAccount
@@ -110,7 +110,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -131,7 +131,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # A join token is a Secret here, with a random name.
   - apiGroups: [""]
@@ -169,7 +169,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -186,7 +186,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -203,7 +203,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:leader"}
 subjects:
   - kind: ServiceAccount
@@ -220,7 +220,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:join"}
 subjects:
   - kind: ServiceAccount
@@ -254,7 +254,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:discovery"}
 subjects:
   - kind: ServiceAccount
@@ -271,7 +271,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:endpoint"}
 subjects:
   - kind: ServiceAccount
@@ -288,7 +288,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -299,7 +299,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -352,7 +352,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:oxide-sim-oxide-cloud-controller-manager"}
 subjects:
   - kind: ServiceAccount
@@ -369,7 +369,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -398,7 +398,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -414,7 +414,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [apps]
     resources: [deployments]
@@ -430,7 +430,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:leader"}
 subjects:
   - kind: ServiceAccount
@@ -447,7 +447,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:heartbeats"}
 subjects:
   - kind: ServiceAccount
@@ -464,7 +464,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: oxide-cloud-controller-manager
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:placeholders"}
 subjects:
   - kind: ServiceAccount

@@ -24,7 +24,7 @@ func TestAnUpgradeFromTheReleasedVersionChangesNothing(t *testing.T) {
 	l := startBare(t)
 	l.follow(t, guide.Build, guide.Credentials)
 	pushReleased(t)
-	const settings = `--namespace kube-system --values values.yaml --set registry="$REGISTRY" --set deployment.image.tag=released --wait`
+	const settings = `--namespace kube-system --values values.yaml --set registry="$REGISTRY" --wait`
 	l.run(t, "helm install oxide-cloud-controller-manager %s/charts/oxide-cloud-controller-manager --set firewallMode=Frontend %s", released, settings)
 	l.run(t, "helm install karpenter-provider-oxide %s/charts/karpenter-provider-oxide %s", released, settings)
 	l.run(t, `%s/kubectl-oxide init --project "$PROJECT" | kubectl apply -f -`, released)
@@ -37,7 +37,7 @@ func TestAnUpgradeFromTheReleasedVersionChangesNothing(t *testing.T) {
 	unharmed(t, l.underLoad(t, address, func() {
 		l.follow(t, guide.Charts)
 		must(t, want("the images", l.run(t, "kubectl get deployments --namespace kube-system --output jsonpath={..image} | tr ' ' '\\n' | sort -u"),
-			workstation.Registry+"/karpenter-provider-oxide:0.1.0"))
+			workstation.Registry+"/karpenter-provider-oxide:0.2.0"))
 		// Once these are done, both new leaders have looked at everything.
 		other := app{Name: "other", Replicas: 1, CPU: "6"}
 		l.expose(t, other)
@@ -63,5 +63,5 @@ func pushReleased(t *testing.T) {
 	must(t, err)
 	image, err = crane.Append(image, filepath.Join(checkout, released, "layer.tar"))
 	must(t, err)
-	must(t, crane.Push(image, workstation.Registry+"/karpenter-provider-oxide:released"))
+	must(t, crane.Push(image, workstation.Registry+"/karpenter-provider-oxide:0.1.0"))
 }

@@ -117,9 +117,9 @@ projected:
 {{/* The files are read once, at start, so their checksum rolls the pods. */}}
 {{- define "provider.podMetadata" -}}
 labels:
-  {{- merge (include "provider.selector" . | fromYaml) .Values.podLabels (include "provider.labels" . | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (include "provider.selector" . | fromYaml) (.Values.podLabels | default dict) (include "provider.labels" . | fromYaml) | toYaml | nindent 2 }}
 annotations:
-  {{- merge (dict "checksum/files" (include "provider.files" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 2 }}
+  {{- merge (dict "checksum/files" (include "provider.files" . | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "provider.files" -}}

@@ -35,7 +35,7 @@ spec:
       labels:
         {{- /* Another name, or the Deployment's selector and its disruption budget would take this pod for a replica. */}}
         {{- $own := dict "app.kubernetes.io/name" (print (include "provider.name" . | trunc 58 | trimSuffix "-") "-crds") }}
-        {{- merge $own .Values.podLabels (include "provider.labels" . | fromYaml) | toYaml | nindent 8 }}
+        {{- merge $own (.Values.podLabels | default dict) (include "provider.labels" . | fromYaml) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

@@ -20,7 +20,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  {{- if eq (get .Values.flags "ignore-dra-requests" | toString) "false" }}
+  {{- if eq (get (.Values.flags | default dict) "ignore-dra-requests" | toString) "false" }}
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceclaims, resourceslices]
     verbs: [get, list, watch]
@@ -59,7 +59,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [delete{{ if .Values.featureGates.PodDeletionCostManagement }}, patch{{ end }}]
+    verbs: [delete{{ if (.Values.featureGates).PodDeletionCostManagement }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -75,7 +75,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ get .Values.flags "leader-election-name" | default "karpenter-leader-election" | quote }}]
+    resourceNames: [{{ get (.Values.flags | default dict) "leader-election-name" | default "karpenter-leader-election" | quote }}]
     verbs: [get, update]
 ---
 {{ include "provider.role" (dict "root" . "name" (print $name ":join") "namespace" "kube-system") }}

@@ -6,7 +6,7 @@
 {{- end }}
 {{- end }}
 {{- $gates := keys (.Values.featureGates | default dict) }}
-{{- range get .Values.flags "feature-gates" | toString | nospace | splitList "," | compact }}
+{{- range get (.Values.flags | default dict) "feature-gates" | toString | nospace | splitList "," | compact }}
 {{- $gates = append $gates (splitList "=" . | first) }}
 {{- end }}
 {{- range $gates }}

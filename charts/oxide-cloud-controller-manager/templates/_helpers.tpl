@@ -117,9 +117,9 @@ projected:
 {{/* The files are read once, at start, so their checksum rolls the pods. */}}
 {{- define "ccm.podMetadata" -}}
 labels:
-  {{- merge (include "ccm.selector" . | fromYaml) .Values.podLabels (include "ccm.labels" . | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (include "ccm.selector" . | fromYaml) (.Values.podLabels | default dict) (include "ccm.labels" . | fromYaml) | toYaml | nindent 2 }}
 annotations:
-  {{- merge (dict "checksum/files" (include "ccm.files" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 2 }}
+  {{- merge (dict "checksum/files" (include "ccm.files" . | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "ccm.files" -}}

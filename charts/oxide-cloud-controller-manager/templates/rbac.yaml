@@ -54,7 +54,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ get .Values.flags "leader-elect-resource-name" | default "cloud-controller-manager" | quote }}]
+    resourceNames: [{{ get (.Values.flags | default dict) "leader-elect-resource-name" | default "cloud-controller-manager" | quote }}]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]
