@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
 const restartDelay = 2 * time.Second
@@ -22,6 +23,15 @@ const insideOnly = `[ /proc/self/ns/net -ef %[1]s ] || { echo "First enter the s
 `
 
 var optionalParts = map[string]cluster.Part{"karpenter": cluster.Provider, "ccm": cluster.CCM, "crds": cluster.CRDs}
+
+const controlPlaneRole = "node-role.kubernetes.io/control-plane"
+
+// controlPlane gives the charts' pods a node that Karpenter does not manage. It takes no workload and no address.
+var controlPlane = rack.FixedNode{
+	Name:   "control-plane",
+	Labels: map[string]string{controlPlaneRole: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""},
+	Taints: []rack.Taint{{Key: controlPlaneRole, Effect: "NoSchedule"}},
+}
 
 type upFlags struct {
 	options          cluster.Options
@@ -89,6 +99,9 @@ func (f upFlags) resolve() (cluster.Options, error) {
 		options.RealGuests = &f.real
 	}
 	config, err := loadRack(f.rackFile)
+	if f.rackFile == "" && options.RealGuests == nil {
+		config.FixedNodes = []rack.FixedNode{controlPlane}
+	}
 	options.Rack = &config
 	return options, err
 }

@@ -111,9 +111,12 @@ func TestTheReleasedDefaultsStillGiveTheSamePods(t *testing.T) {
 	eachChart(t, func(t *testing.T, chart string) {
 		released, upgraded := helm.Released(t, filepath.Base(chart)), filepath.Join(t.TempDir(), filepath.Base(chart))
 		must(t, os.CopyFS(upgraded, os.DirFS(chart)))
-		defaults, err := os.ReadFile(filepath.Join(released, "values.yaml"))
-		must(t, err)
-		must(t, os.WriteFile(filepath.Join(upgraded, "values.yaml"), defaults, 0o600))
+		// The version differs by design, so it is taken along with the values.
+		for _, name := range []string{"values.yaml", "Chart.yaml"} {
+			text, err := os.ReadFile(filepath.Join(released, name))
+			must(t, err)
+			must(t, os.WriteFile(filepath.Join(upgraded, name), text, 0o600))
+		}
 		if diff := cmp.Diff(release{chart: released}.render(t).deployment(t), release{chart: upgraded}.render(t).deployment(t)); diff != "" {
 			t.Error(diff)
 		}

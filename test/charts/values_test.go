@@ -97,7 +97,7 @@ func TestTheInstallPagePushesTheTagThatTheChartsPull(t *testing.T) {
 	must(t, err)
 	eachChart(t, func(t *testing.T, chart string) {
 		_, tag, _ := strings.Cut(release{chart: chart}.render(t).container(t).Image, ":")
-		if !strings.Contains(string(page), "make push VERSION="+tag+"\n") {
+		if !strings.Contains(string(page), "make push VERSION="+tag+" ") {
 			t.Errorf("the page does not push %s", tag)
 		}
 	})

@@ -21,11 +21,7 @@ func TestTheInstallPageWorksAgainstTheSimulator(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rackFile := filepath.Join(t.TempDir(), "rack.yaml")
-	if err := os.WriteFile(rackFile, []byte("fixedNodes: [{name: control-plane}]"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	u := startUp(t, t.TempDir(), "--rack", rackFile)
+	u := startUp(t, t.TempDir())
 	u.awaitReady()
 	if err := os.Symlink(charts, filepath.Join(u.dir, "charts")); err != nil {
 		t.Fatal(err)

@@ -120,7 +120,7 @@ func TestSimulatorsRunSideBySideAndLeaveNothingRunning(t *testing.T) {
 			t.Errorf("both simulators have %s", value)
 		}
 	}
-	if found := second.shell("kubectl get nodes,nodepools,oxidenodeclasses -o name"); found != "" {
+	if found := second.shell("kubectl get nodes,nodepools,oxidenodeclasses -o name"); found != "node/control-plane" {
 		t.Errorf("a new cluster has %s", found)
 	}
 

@@ -21,7 +21,7 @@ cat /proc/self/mountinfo; ip -brief address; ip route; nft list ruleset; losetup
 find /sys/fs/cgroup -type d -name 'oxide-sim-*' -o -type d -name k8s.io -o -type d -name kubepods
 grep -r . /proc/sys/vm /proc/sys/kernel/panic* /proc/sys/kernel/keys /proc/sys/kernel/core_pattern /proc/sys/kernel/pid_max \
 	/proc/sys/fs/nr_open /proc/sys/fs/file-max /proc/sys/fs/inotify /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null
-ps -e -o comm= | grep -E 'kube|containerd|systemd|runc|oxide' | sort`
+ps -e -o state=,comm= | grep -v ^Z | cut -c3- | grep -E 'kube|containerd|systemd|runc|oxide' | sort`
 
 func TestUpLeavesTheMachineAsItWas(t *testing.T) {
 	sim, err := cluster.FindProgram("oxide-sim")

@@ -52,6 +52,8 @@ func TestAnUpgradeFromTheReleasedVersionChangesNothing(t *testing.T) {
 	now, _ := l.holder(address)
 	must(t, errors.Join(want("the holder", now, holder), want("drifted claims",
 		l.run(t, `kubectl get nodeclaims --output jsonpath='{..conditions[?(@.type=="Drifted")].reason}'`), "")))
+	// Its PodDisruptionBudget would keep the last node.
+	l.withdraw(t, web)
 	l.remove(t)
 }
 
