@@ -152,7 +152,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -237,7 +237,7 @@ metadata:
     app.kubernetes.io/instance: oxide-sim
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: karpenter-provider-oxide
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:pause"}
 subjects:
   - kind: ServiceAccount

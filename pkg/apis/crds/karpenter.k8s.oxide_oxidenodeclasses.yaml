@@ -206,6 +206,12 @@ spec:
                       maxLength: 32
                       pattern: ^[a-z]([a-z0-9-]*[a-z0-9])?$
                       type: string
+                    scratch:
+                      description: |-
+                        Declares that nothing on the disk is worth keeping, as with a cache. A dead node whose data disks are all
+                        scratch is replaced within minutes, and any other is waited for. A kubeletStorage disk is always scratch.
+                        Changing this replaces no node.
+                      type: boolean
                     size:
                       description: The size in whole `Gi` or `Ti`.
                       maxLength: 16

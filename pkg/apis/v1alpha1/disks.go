@@ -45,6 +45,10 @@ type DataDisk struct {
 	// Keeps the kubelet's and the container runtime's data on this disk, which then gives the node's
 	// ephemeral storage.
 	KubeletStorage bool `json:"kubeletStorage,omitempty"`
+	// Declares that nothing on the disk is worth keeping, as with a cache. A dead node whose data disks are all
+	// scratch is replaced within minutes, and any other is waited for. A kubeletStorage disk is always scratch.
+	// Changing this replaces no node.
+	Scratch bool `json:"scratch,omitempty"`
 }
 
 // DiskType is where a disk's blocks are kept.

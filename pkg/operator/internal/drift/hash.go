@@ -42,6 +42,8 @@ func dropNonDrifting(spec *v1alpha1.OxideNodeClassSpec) {
 	}
 	for i := range spec.DataDisks {
 		spec.DataDisks[i].Image, spec.DataDisks[i].Snapshot = "", ""
+		// This changes only how the provider treats the node.
+		spec.DataDisks[i].Scratch = false
 	}
 	// Rotating a token, or opening the way for a blocked roll, must not start a roll.
 	spec.Bootstrap.TokenSecretRef, spec.ReservedCapacity = nil, false

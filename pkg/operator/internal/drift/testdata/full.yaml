@@ -3,7 +3,7 @@ imageSelectorTerms: [{id: a, name: b, os: c, version: d, scope: silo}]
 subnetSelectorTerms: [{id: a, vpc: b, name: c}]
 bootDisk: {size: 40Gi}
 dataDisks:
-  - {name: a, size: 1Ti, type: Local, image: b, snapshot: c, filesystem: xfs, mountPath: /d, kubeletStorage: true}
+  - {name: a, size: 1Ti, type: Local, image: b, snapshot: c, filesystem: xfs, mountPath: /d, kubeletStorage: true, scratch: true}
 bootstrap:
   family: Talos
   endpoint: https://example.com
