@@ -27,6 +27,7 @@ var kinds = []kind{
 	{"", "v1", "Namespace", false},
 	{"scheduling.k8s.io", "v1", "PriorityClass", false},
 	{"node.k8s.io", "v1", "RuntimeClass", false},
+	{"", "v1", "ConfigMap", true},
 	{"", "v1", "LimitRange", true},
 	{"", "v1", "ResourceQuota", true},
 	{"policy", "v1", "PodDisruptionBudget", true},
@@ -41,6 +42,9 @@ var kinds = []kind{
 	{"", "v1", "Pod", true},
 	{"", "v1", "Service", true},
 }
+
+// pauseName is the one ConfigMap that is applied. It pauses the deletion of nodes.
+const pauseName = "oxide-pause"
 
 // reasons explains the skipped kinds that a user might expect to matter.
 var reasons = map[string]string{
@@ -58,6 +62,9 @@ var reasons = map[string]string{
 // applyOrder returns the index of the object's kind in kinds, or -1 if it is not applied.
 func (o Object) applyOrder() int {
 	gvk := o.GroupVersionKind()
+	if gvk.Kind == "ConfigMap" && o.GetName() != pauseName {
+		return -1
+	}
 	return slices.IndexFunc(kinds, func(k kind) bool { return k.group == gvk.Group && k.name == gvk.Kind })
 }
 
@@ -102,7 +109,7 @@ func filter(all []Object) (Set, error) {
 // checkSpelling refuses a near miss of a kind that matters, which would otherwise be skipped as unknown.
 func checkSpelling(gvk schema.GroupVersionKind) error {
 	for _, k := range kinds {
-		if strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
+		if k.name != "ConfigMap" && strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
 			return fmt.Errorf("%s %s is not a kind: it is %s, in the API group %q", gvk.GroupVersion(), gvk.Kind, k.name, k.group)
 		}
 	}

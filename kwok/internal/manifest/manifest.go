@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,6 +42,21 @@ type Set struct {
 	Skipped  []Skip
 	// Notes say where an object had to be changed in a way that matters.
 	Notes []string
+}
+
+// UsesStorageClass reports whether a claim, or a template for one, names the class.
+func (s Set) UsesStorageClass(name string) bool {
+	return slices.ContainsFunc(s.Objects, func(o Object) bool { return hasField(o.Object, "storageClassName", name) })
+}
+
+func hasField(tree any, key, want string) bool {
+	switch tree := tree.(type) {
+	case map[string]any:
+		return tree[key] == want || hasField(slices.Collect(maps.Values(tree)), key, want)
+	case []any:
+		return slices.ContainsFunc(tree, func(child any) bool { return hasField(child, key, want) })
+	}
+	return false
 }
 
 // Load reads files, and the YAML and JSON files in and below folders.

@@ -149,3 +149,13 @@ func TestMistakesAreNamedWithFileAndLine(t *testing.T) {
 		}
 	}
 }
+
+func TestThePauseIsTheOnlyConfigMapApplied(t *testing.T) {
+	set, got := load(t, write(t, t.TempDir(), "maps.yaml", `
+{apiVersion: v1, kind: ConfigMap, metadata: {name: oxide-pause, namespace: kube-system}}
+---
+{apiVersion: v1, kind: ConfigMap}`))
+	if diff := cmp.Diff([]string{"ConfigMap [{name:oxide-pause,namespace:kube-system},null,null]"}, got); diff != "" || len(set.Skipped) != 1 {
+		t.Errorf("skipped %v; objects (-want +got):\n%s", set.Skipped, diff)
+	}
+}

@@ -154,7 +154,7 @@ func (p plotter) holders() []lane {
 	for _, address := range p.Addresses {
 		l := lane{Address: address}
 		for i, span := range address.Spans {
-			b := bar{span, round(float64(span.From / p.axis.end * 100)), round(float64((span.To - span.From) / p.axis.end * 100)), "down"}
+			b := p.downBar(span)
 			if span.Holder != "" {
 				if !slices.Contains(holders, span.Holder) {
 					holders = append(holders, span.Holder)
@@ -168,6 +168,26 @@ func (p plotter) holders() []lane {
 		lanes = append(lanes, l)
 	}
 	return lanes
+}
+
+type downLane struct {
+	Downtime
+	Bars []bar
+}
+
+func (p plotter) downLanes(all []Downtime) []downLane {
+	lanes := make([]downLane, len(all))
+	for i, d := range all {
+		lanes[i].Downtime = d
+		for _, outage := range d.Outages {
+			lanes[i].Bars = append(lanes[i].Bars, p.downBar(Span{From: outage.From, To: outage.To}))
+		}
+	}
+	return lanes
+}
+
+func (p plotter) downBar(span Span) bar {
+	return bar{span, round(float64(span.From / p.axis.end * 100)), round(float64((span.To - span.From) / p.axis.end * 100)), "down"}
 }
 
 func round(value float64) float64 { return math.Round(value*100) / 100 }

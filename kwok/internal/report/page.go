@@ -10,16 +10,17 @@ import (
 //go:embed page.html.tmpl
 var pageSource string
 
-var page = template.Must(template.New("page").Funcs(template.FuncMap{"number": number, "join": strings.Join}).Parse(pageSource))
+var page = template.Must(template.New("page").Funcs(template.FuncMap{"number": number, "join": strings.Join, "outcomes": outcomes}).Parse(pageSource))
 
 // WriteHTML writes one page that loads nothing and runs no script.
 func (r *Report) WriteHTML(w io.Writer) error {
 	p := plotter{r, newTimeAxis(r)}
 	return page.Execute(w, struct {
 		*Report
-		Charts  []chart
-		Holders []lane
-	}{r, p.charts(), p.holders()})
+		Charts                   []chart
+		Holders                  []lane
+		NodeLanes, WorkloadLanes []downLane
+	}{r, p.charts(), p.holders(), p.downLanes(r.NodesDown), p.downLanes(r.WorkloadsDown)})
 }
 
 func (p plotter) charts() []chart {

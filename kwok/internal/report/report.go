@@ -27,12 +27,16 @@ type Report struct {
 	Shapes      []Count   `json:"finalNodesByShape"`
 	Pending     []Pending `json:"pendingPods"`
 	Addresses   []Address `json:"addresses"`
-	Requests    []Count   `json:"requestsByOperation"`
-	Warnings    []Warning `json:"warnings"`
-	Steps       []Step    `json:"steps"`
-	Assumptions []string  `json:"assumptions"`
-	Skipped     []Skipped `json:"skipped"`
-	Samples     []Sample  `json:"samples"`
+	// NodesDown and WorkloadsDown begin with the longest outage.
+	NodesDown     []Downtime `json:"nodesDown"`
+	WorkloadsDown []Downtime `json:"workloadsDown"`
+	DataDisks     Disks      `json:"dataDisks"`
+	Requests      []Count    `json:"requestsByOperation"`
+	Warnings      []Warning  `json:"warnings"`
+	Steps         []Step     `json:"steps"`
+	Assumptions   []string   `json:"assumptions"`
+	Skipped       []Skipped  `json:"skipped"`
+	Samples       []Sample   `json:"samples"`
 }
 
 // Seconds is a length of time, or the time since the run began.

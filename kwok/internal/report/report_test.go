@@ -22,8 +22,10 @@ func TestPageKeepsUsersTextAsTextAndLoadsNothing(t *testing.T) {
 		Name: text, Description: text, Duration: 10, Steps: []Step{{1, text}}, Assumptions: []string{text},
 		Checks: []Check{{text, text, text, false}}, Pending: []Pending{{text, []string{text}}}, Samples: []Sample{{}, {At: 10}},
 		Addresses: []Address{{Service: text, Spans: []Span{{0, 10, text}}}}, Warnings: []Warning{{text, 1, text, text}},
-		Skipped: []Skipped{{text, text, []string{text}}},
+		Skipped: []Skipped{{text, text, []string{text}}}, DataDisks: Disks{{text, text, DiskLost, 1, text}, {text, text, DiskKept, 0, ""}},
 	}
+	r.NodesDown = []Downtime{{Name: text, Outages: []Outage{{1, 2, 0, 1}}}}
+	r.WorkloadsDown = r.NodesDown
 	if found := regexp.MustCompile(`<script|<link|<img|src="|href=|url\(|ZgotmplZ`).FindString(render(t, r.WriteHTML)); found != "" {
 		t.Errorf("the page has %q", found)
 	}
@@ -44,6 +46,25 @@ func TestSummaryGroupsPendingPodsByReason(t *testing.T) {
 	for _, want := range []string{"  a, c\n    - full\n  b\n    - taint\n", "FAIL: burst (1m1.5s)\n"} {
 		if !strings.Contains(got, want) {
 			t.Errorf("the summary lacks %q:\n%s", want, got)
+		}
+	}
+}
+
+func TestEveryFormSaysWhatWasDownAndLost(t *testing.T) {
+	r := &Report{
+		NodesDown:     []Downtime{Downtime{Name: "node-a", Outcome: Removed, Outages: []Outage{{1, 3.2, 0, 1}, {10, 14.1, 0, 1}}}.Summed()},
+		WorkloadsDown: []Downtime{Downtime{Name: "Deployment ns/web", Outcome: Recovered, Outages: []Outage{{1, 2, 8, 9}, {3, 4, 7, 9}}}.Summed()},
+		DataDisks:     Disks{{"data-a", "node-a", DiskLost, 14, "its sled was expunged"}, {Name: "data-b", Fate: DiskAttached}},
+	}
+	words := []string{"node-a", "4.1s", "6.3s", "1 removed", "7 of 9 up", "1 attached", "1 lost", "data-a", "at 14s: its sled was expunged"}
+	for got, wants := range map[string][]string{
+		render(t, r.WriteSummary): words, render(t, r.WriteHTML): words,
+		render(t, r.WriteJSON): {`"longestDownSeconds": 4.1`, `"totalDownSeconds": 6.3`, `"fewestUp": 7`, `"fate": "lost"`, `"lostAtSeconds": 14`},
+	} {
+		for _, want := range wants {
+			if !strings.Contains(got, want) {
+				t.Errorf("it lacks %q:\n%s", want, got)
+			}
 		}
 	}
 }

@@ -17,7 +17,7 @@ const namesShown = 5
 //go:embed summary.txt.tmpl
 var summarySource string
 
-var summary = template.Must(template.New("summary").Funcs(template.FuncMap{"number": number, "some": some}).Parse(summarySource))
+var summary = template.Must(template.New("summary").Funcs(template.FuncMap{"number": number, "some": some, "longest": longest, "outcomes": outcomes}).Parse(summarySource))
 
 // WriteSummary writes the report for a terminal.
 func (r *Report) WriteSummary(w io.Writer) error { return r.writeText(w, "summary") }
@@ -41,4 +41,14 @@ func some(names []string) string {
 		return strings.Join(names, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:namesShown], ", "), len(names)-namesShown)
+}
+
+func longest(all []Downtime) []Downtime { return all[:min(len(all), namesShown)] }
+
+func outcomes(all []Downtime) string {
+	counts := map[Outcome]int{}
+	for _, d := range all {
+		counts[d.Outcome]++
+	}
+	return fmt.Sprintf("%d recovered, %d removed, %d down at the end", counts[Recovered], counts[Removed], counts[StillDown])
 }

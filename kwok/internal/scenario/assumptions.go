@@ -22,8 +22,9 @@ func (s *Scenario) Inputs() *report.Report {
 			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, pollInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
 			settings(s.providerArgs()), settings(s.CCMArgs)))
-	if slices.ContainsFunc(s.Steps, func(s step) bool { return s.LoseSled != nil && !s.LoseSled.Silent }) {
-		r.Assumptions = append(r.Assumptions, "The rack notices a lost sled at once. A real one may take 30s, which adds to waits and downtime.")
+	r.Assumptions = append(r.Assumptions, s.sledAssumptions()...)
+	if len(s.LocalStorageClasses) > 0 {
+		r.Assumptions = append(r.Assumptions, "A volume of the class "+strings.Join(s.LocalStorageClasses, " or ")+" is tied to the node that first uses it.")
 	}
 	for _, set := range s.manifestSets() {
 		r.Assumptions = append(r.Assumptions, set.Notes...)
@@ -36,6 +37,27 @@ func (s *Scenario) Inputs() *report.Report {
 		}
 	}
 	return r
+}
+
+func (s *Scenario) sledAssumptions() []string {
+	var lost, silent bool
+	for _, step := range s.Steps {
+		if loss := step.LoseSled; loss != nil {
+			lost, silent = lost || !loss.Silent, silent || loss.Silent
+		}
+		if update := step.UpdateRack; update != nil {
+			lost, silent = lost || !update.Silent, silent || update.Silent
+		}
+	}
+	var lines []string
+	if l := s.Rack.config.Latency; lost || silent {
+		lines = append(lines, fmt.Sprintf("A start may be placed on a sled that is down. It fails after %s, or with a Local disk waits for the sled. "+
+			"The rack tries to restart a failed instance every %s, and restarts it at most once in %s.", l.SledTimeout, l.RestartInterval, l.RestartCooldown))
+	}
+	if lost {
+		lines = append(lines, "The rack notices a lost sled at once. A real one may take 30s, which adds to waits and downtime.")
+	}
+	return lines
 }
 
 func settings(args []string) string {
@@ -60,7 +82,7 @@ func (s *Scenario) rackAssumptions() []string {
 		fmt.Sprintf("The quota is %s. Other tenants hold %s, and no room on the sleds.", amount(state.Quota), amount(state.OtherUsage)),
 		"Sleds: " + tally(state.Sleds, func(s rack.Sled) string {
 			return fmt.Sprintf("%d vCPUs and %s (%s)", s.CPUs, s.Memory, s.CPUPlatform)
-		}) + ". An instance goes to any sled that has allocatable.",
+		}) + ". An instance goes to any sled that has room.",
 		"Fixed nodes: " + tally(state.Instances, shapeOf) + ". They count as nodes, and as vCPUs and memory used.",
 		fmt.Sprintf("The rack takes %s to answer, %s to create disks, %s to start and %s to stop an instance. "+
 			"A guest takes %s to boot, and its node lease lasts %s.", l.API, l.DiskCreate, l.Start, l.Stop, l.Boot, cfg.NodeLease),

@@ -8,17 +8,24 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
+const keptDisksName = "oxide-kept-disks"
+
 // conclude writes down the final state, and only then tears the cluster down to look for leaks.
 func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error) {
-	t := &r.timeline
+	t := r.timeline
 	result := r.Inputs()
 	result.Duration, result.Peak, result.Final = t.latest.At, t.peak, t.latest.Figures
 	result.LongestWait, result.Launched = report.ToSeconds(t.longestWait), len(t.launched)
 	result.Addresses, result.Steps, result.Samples = t.addresses.all, t.steps, t.allSamples()
+	result.NodesDown, result.WorkloadsDown, result.DataDisks = t.nodes.worstFirst(), t.workloads.worstFirst(), t.disks.sorted()
 	result.Shapes, result.Requests = shapes(r.view.rack.Instances), byOperation(r.cluster.Rack.Requests())
 	result.Assumptions = append(result.Assumptions, allocatables(r.view.nodes.Items)...)
 	if version, err := r.cluster.Clientset.Discovery().ServerVersion(); err == nil {
@@ -63,21 +70,30 @@ func (r *run) tearDown(ctx context.Context) ([]string, error) {
 		}
 	}
 	// Patience is for each object to go, however many there are. A minute is the least that a drain may need.
-	left, lastGone := r.leaks(), r.elapsed()
+	left, lastGone := r.leaks(ctx), r.elapsed()
 	for len(left) > 0 && r.elapsed()-lastGone < max(r.patience(), time.Minute) {
 		if err := r.poll(ctx); err != nil {
 			return nil, err
 		}
-		if now := r.leaks(); len(now) < len(left) {
+		if now := r.leaks(ctx); len(now) < len(left) {
 			left, lastGone = now, r.elapsed()
 		}
 	}
-	return r.leaks(), nil
+	return r.leaks(ctx), nil
 }
 
-// leaks leaves out the addresses of Services that ask to keep them.
-func (r *run) leaks() []string {
+// leaks leaves out what is kept on purpose: the addresses of Services that ask for it, and the disks that the provider
+// has listed for a person to delete.
+func (r *run) leaks(ctx context.Context) []string {
 	left := r.cluster.Rack.Leftovers()
+	var kept corev1.ConfigMap
+	// Without the list, every disk counts as leaked.
+	_ = r.cluster.Client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: keptDisksName}, &kept)
+	for _, disk := range r.view.rack.Disks {
+		if _, listed := kept.Data[disk.ID]; listed {
+			left = slices.DeleteFunc(left, func(name string) bool { return name == "disk "+disk.Name })
+		}
+	}
 	for _, address := range r.view.rack.FloatingIPs {
 		if r.timeline.addresses.kept[address.IP.String()] {
 			left = slices.DeleteFunc(left, func(name string) bool { return name == "floating-ip "+address.Name })

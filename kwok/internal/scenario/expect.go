@@ -24,6 +24,8 @@ type expect struct {
 	MaxFinalNodes      *int           `yaml:"maxFinalNodes"`
 	MaxAddressDowntime *time.Duration `yaml:"maxAddressDowntime"`
 	NodesUpToDate      bool           `yaml:"nodesUpToDate"`
+	NodesReady         bool           `yaml:"nodesReady"`
+	NoDiskLost         bool           `yaml:"noDiskLost"`
 	NothingLeaked      bool           `yaml:"nothingLeaked"`
 }
 
@@ -47,6 +49,7 @@ type outcome struct {
 	longestWait   time.Duration
 	longestWaiter string
 	addresses     []report.Address
+	disks         report.Disks
 	leaks         []string
 }
 
@@ -78,10 +81,25 @@ func (e expect) judge(o outcome) []report.Check {
 	if e.NodesUpToDate {
 		add("nodesUpToDate", true, o.final.NodesOutdated == 0, fmt.Sprint(o.final.NodesOutdated, " outdated at the end"))
 	}
+	if e.NodesReady {
+		add("nodesReady", true, o.final.NodesReady == o.final.Nodes, fmt.Sprintf("%d of %d instances are ready nodes at the end", o.final.NodesReady, o.final.Nodes))
+	}
+	if e.NoDiskLost {
+		met, got := o.disksSurvived()
+		add("noDiskLost", true, met, got)
+	}
 	if e.NothingLeaked {
 		add("nothingLeaked", true, len(o.leaks) == 0, "left on the rack: "+cmp.Or(strings.Join(o.leaks, ", "), "nothing"))
 	}
 	return checks
+}
+
+func (o outcome) disksSurvived() (met bool, got string) {
+	if len(o.disks) == 0 {
+		return false, "no node ever had a data disk that is not scratch"
+	}
+	lost := o.disks.With(report.DiskLost)
+	return len(lost) == 0, fmt.Sprintf("%d of %d data disks lost", len(lost), len(o.disks))
 }
 
 func (o outcome) podsRanWithin(limit time.Duration) (met bool, got string) {

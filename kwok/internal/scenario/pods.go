@@ -23,16 +23,17 @@ type waitingPod struct {
 
 // podSummary sorts the pods of a view into those that really run and those that wait.
 type podSummary struct {
-	running  int
-	waiting  []waitingPod
-	requests corev1.ResourceList
+	running        int
+	runningByOwner map[types.UID]int
+	waiting        []waitingPod
+	requests       corev1.ResourceList
 	// finishing is set while a pod runs that will finish by itself.
 	finishing bool
 }
 
 func (v *view) summarizePods() podSummary {
 	live := v.liveNodes()
-	pods := podSummary{requests: corev1.ResourceList{}}
+	pods := podSummary{requests: corev1.ResourceList{}, runningByOwner: map[types.UID]int{}}
 	owned, succeeded := map[types.UID]int32{}, map[types.UID]int32{}
 	for i := range v.pods.Items {
 		pod := &v.pods.Items[i]
@@ -52,9 +53,7 @@ func (v *view) summarizePods() podSummary {
 			// It has no purpose without its node, and lingers for a minute after that is removed.
 			continue
 		case pod.Status.Phase == corev1.PodRunning && !onDeadNode:
-			pods.running++
-			_, finite := guest.RunTime(pod)
-			pods.finishing = pods.finishing || finite
+			pods.addRunning(pod, owner)
 		default:
 			pods.waiting = append(pods.waiting, waitingPod{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
 		}
@@ -62,6 +61,15 @@ func (v *view) summarizePods() podSummary {
 	}
 	pods.waiting = append(pods.waiting, v.missingPods(owned, succeeded)...)
 	return pods
+}
+
+func (s *podSummary) addRunning(pod *corev1.Pod, owner *metav1.OwnerReference) {
+	s.running++
+	if owner != nil {
+		s.runningByOwner[owner.UID]++
+	}
+	_, finite := guest.RunTime(pod)
+	s.finishing = s.finishing || finite
 }
 
 // missingPods finds the pods that do not even exist, so that a refused pod is not taken for success.

@@ -80,9 +80,7 @@ func (a *sledLoss) prepare(s *Scenario, _ []manifest.Object) error {
 }
 
 func (a *sledLoss) do(_ context.Context, r *run) error {
-	sleds := r.cluster.Rack.State().Sleds
-	busiest := slices.MaxFunc(sleds, func(a, b rack.Sled) int { return cmp.Compare(a.UsedCPUs, b.UsedCPUs) })
-	index := ptr.Deref(a.Sled, slices.Index(sleds, busiest))
+	index := ptr.Deref(a.Sled, busiest(r.cluster.Rack.State().Sleds))
 	if a.For > 0 {
 		r.later(a.For, fmt.Sprintf("sled %d returns", index), func() error { return r.cluster.Rack.RestoreSled(index) })
 	}
@@ -104,6 +102,79 @@ func (a *sledLoss) String() string {
 		length = a.For.String()
 	}
 	return fmt.Sprintf("%s %s for %s", verb, sled, length)
+}
+
+// busiest passes over lost sleds, on which starts may be waiting.
+func busiest(sleds []rack.Sled) int {
+	load := func(s rack.Sled) int {
+		if s.Lost {
+			return -1
+		}
+		return s.UsedCPUs
+	}
+	return slices.Index(sleds, slices.MaxFunc(sleds, func(a, b rack.Sled) int { return cmp.Compare(load(a), load(b)) }))
+}
+
+// expunge gives a sled up for good, with its local disks.
+type expunge struct {
+	// Sled defaults to the first that is lost or silent, or else to the busiest.
+	Sled *int `yaml:"sled"`
+}
+
+func (a *expunge) prepare(s *Scenario, _ []manifest.Object) error {
+	scratch, err := s.scratchRack()
+	if err != nil {
+		return err
+	}
+	return scratch.ExpungeSled(ptr.Deref(a.Sled, 0))
+}
+
+func (a *expunge) do(_ context.Context, r *run) error {
+	return r.cluster.Rack.ExpungeSled(a.choose(r.cluster.Rack.State().Sleds))
+}
+
+func (a *expunge) choose(sleds []rack.Sled) int {
+	index := slices.IndexFunc(sleds, func(s rack.Sled) bool { return (s.Lost || s.Silent) && !s.Expunged })
+	if index < 0 {
+		index = busiest(sleds)
+	}
+	return ptr.Deref(a.Sled, index)
+}
+
+func (a *expunge) String() string {
+	if a.Sled != nil {
+		return fmt.Sprint("expunge sled ", *a.Sled)
+	}
+	return "expunge the sled that is down, or else the busiest"
+}
+
+// update reboots every sled in turn.
+type update rack.Update
+
+func (a *update) prepare(s *Scenario, _ []manifest.Object) error {
+	scratch, err := s.scratchRack()
+	if err != nil {
+		return err
+	}
+	length, err := scratch.UpdateSleds(rack.Update(*a))
+	if err == nil && length >= s.Timeout {
+		return fmt.Errorf("the update takes %s, which is not within the timeout of %s: raise timeout, or shorten away", length, s.Timeout)
+	}
+	return err
+}
+
+func (a *update) do(_ context.Context, r *run) error {
+	length, err := r.cluster.Rack.UpdateSleds(rack.Update(*a))
+	r.later(length, "the update ends", func() error { return nil })
+	return err
+}
+
+func (a *update) String() string {
+	state := "off"
+	if a.Silent {
+		state = "silent"
+	}
+	return fmt.Sprintf("update the rack: each sled in turn is %s for %s, with %s between them", state, a.Away, a.Between)
 }
 
 // amounts changes those resources that it names.

@@ -36,7 +36,7 @@ type run struct {
 	began        time.Time
 	view         *view
 	polledAt     time.Time
-	timeline     timeline
+	timeline     *timeline
 	applied      []manifest.Object
 	undos        []undo
 	outages      int
@@ -67,7 +67,7 @@ func (s *Scenario) Run(ctx context.Context, dir string, progress io.Writer) (*re
 	defer c.Stop()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &run{Scenario: s, cluster: c, progress: progress, wantedImages: map[string]string{}}
+	r := &run{Scenario: s, cluster: c, progress: progress, timeline: newTimeline(), wantedImages: map[string]string{}}
 	if err := r.getReady(ctx); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (r *run) getReady(ctx context.Context) (err error) {
 	if r.cache, err = startCache(ctx, r.cluster); err != nil {
 		return err
 	}
-	if err := addVolumeDriver(ctx, r.cluster.Client); err != nil {
+	if err := addStorage(ctx, r.cluster.Client, r.LocalStorageClasses); err != nil {
 		return err
 	}
 	for r.began = time.Now(); ; {
@@ -154,7 +154,7 @@ func (r *run) watch(ctx context.Context) error {
 	}
 	r.timeline.record(r.elapsed(), r.view, r.cluster.Rack.Requests())
 	r.showProgress()
-	return errors.Join(bindClaims(ctx, r.cluster.Client, r.view.volumeClaims.Items), r.undoWhatIsDue())
+	return errors.Join(bindClaims(ctx, r.cluster.Client, r.view.volumeClaims.Items, r.LocalStorageClasses), r.undoWhatIsDue())
 }
 
 // poll takes a new view once one is due.

@@ -29,6 +29,8 @@ type Scenario struct {
 	Description string   `yaml:"description"`
 	Rack        rackRef  `yaml:"rack"`
 	Manifests   []string `yaml:"manifests"`
+	// LocalStorageClasses name those whose volumes stay on the node that first uses them.
+	LocalStorageClasses []string `yaml:"localStorageClasses"`
 	// ProviderArgs and CCMArgs are added to the programs' command lines.
 	ProviderArgs []string `yaml:"providerArgs"`
 	CCMArgs      []string `yaml:"ccmArgs"`
@@ -102,6 +104,12 @@ func loadRack(path string) (rack.Config, error) {
 func (s *Scenario) check() error {
 	if !slices.ContainsFunc(s.manifestSets(), func(set manifest.Set) bool { return len(set.Objects) > 0 }) {
 		return errors.New("there is nothing to run: list files with NodePools and workloads under manifests")
+	}
+	for _, class := range s.LocalStorageClasses {
+		// A misspelt name would let the volumes move, and the run pass too easily.
+		if !slices.ContainsFunc(s.manifestSets(), func(set manifest.Set) bool { return set.UsesStorageClass(class) }) {
+			return fmt.Errorf("localStorageClasses: no claim or volumeClaimTemplate in the manifests has the storageClassName %q", class)
+		}
 	}
 	if s.Settle < time.Second || s.Timeout <= s.Settle {
 		return errors.New("settle must be at least 1s, and timeout must be longer than settle")

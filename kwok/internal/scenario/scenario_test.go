@@ -33,6 +33,8 @@ rack: {quota: {cpus: 8}}
 steps:
 - {at: 5s, scale: {object: deployment/web, namespace: other, replicas: 0}}
 - {after: 1m, loseSled: {sled: 3, silent: true, for: 20s}}
+- expungeSled: {sled: 3}
+- updateRack: {away: 1m, between: 5s}
 - quota: {memory: 1Ti}
 - otherUsage: {cpus: 0}
 - outage: {for: 10s, status: 500}
@@ -48,6 +50,8 @@ expect: {maxPendingPods: 0, nothingLeaked: false}`)
 		"at the start: apply Deployment other/web",
 		"at 5s: scale Deployment other/web to 0",
 		"after 1m0s: silence sled 3 for 20s",
+		"once settled: expunge sled 3",
+		"once settled: update the rack: each sled in turn is off for 1m0s, with 5s between them",
 		"once settled: set the quota to 1Ti of memory",
 		"once settled: other tenants now hold 0 vCPUs",
 		"once settled: the rack's API answers 500 for 10s",
@@ -90,6 +94,11 @@ func TestMistakesStopTheRunBeforeItStarts(t *testing.T) {
 		"steps:\n- {at: 3, loseSled: {}}":                            `s.yaml:3: "3" is not a duration`,
 		"steps:\n- {at: 1h, loseSled: {}}":                           "not before the timeout of 30m",
 		"steps:\n- loseSled: {sled: 16}":                             "s.yaml:3: there is no sled 16",
+		"steps:\n- expungeSled: {sled: 16}":                          "s.yaml:3: there is no sled 16",
+		"steps:\n- updateRack: {}":                                   "s.yaml:3: an update needs away",
+		"steps:\n- updateRack: {away: 20m}":                          "the update takes 5h20m0s, which is not within the timeout of 30m",
+		"rack: {latency: {sledTimeout: 0s}}":                         "sledTimeout cannot be 0",
+		"localStorageClasses: [lcoal]":                               `has the storageClassName "lcoal"`,
 		"steps:\n- outage: {}":                                       "outage needs a length",
 		"steps:\n- image: {name: new}":                               "has an OxideNodeClass",
 		"steps:\n- delete: {object: web}":                            `s.yaml:3: no manifest applied so far has the object "web"`,

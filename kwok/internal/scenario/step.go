@@ -18,15 +18,17 @@ type step struct {
 	At    *time.Duration `yaml:"at"`
 	After *time.Duration `yaml:"after"`
 
-	Apply      *apply      `yaml:"apply"`
-	Scale      *scale      `yaml:"scale"`
-	Delete     *deletion   `yaml:"delete"`
-	Image      *newImage   `yaml:"image"`
-	LoseSled   *sledLoss   `yaml:"loseSled"`
-	Quota      *newQuota   `yaml:"quota"`
-	OtherUsage *otherUsage `yaml:"otherUsage"`
-	Outage     *outage     `yaml:"outage"`
-	Wait       *wait       `yaml:"wait"`
+	Apply       *apply      `yaml:"apply"`
+	Scale       *scale      `yaml:"scale"`
+	Delete      *deletion   `yaml:"delete"`
+	Image       *newImage   `yaml:"image"`
+	LoseSled    *sledLoss   `yaml:"loseSled"`
+	ExpungeSled *expunge    `yaml:"expungeSled"`
+	UpdateRack  *update     `yaml:"updateRack"`
+	Quota       *newQuota   `yaml:"quota"`
+	OtherUsage  *otherUsage `yaml:"otherUsage"`
+	Outage      *outage     `yaml:"outage"`
+	Wait        *wait       `yaml:"wait"`
 
 	line   int
 	action action
@@ -45,10 +47,10 @@ func (s *step) UnmarshalYAML(node *yaml.Node) error {
 		return err
 	}
 	actions := slices.Concat(given(s.Apply), given(s.Scale), given(s.Delete), given(s.Image), given(s.LoseSled),
-		given(s.Quota), given(s.OtherUsage), given(s.Outage), given(s.Wait))
+		given(s.ExpungeSled), given(s.UpdateRack), given(s.Quota), given(s.OtherUsage), given(s.Outage), given(s.Wait))
 	if len(actions) != 1 {
-		return yamlfile.Errorf(node, "a step needs exactly one of apply, scale, delete, image, loseSled, quota, otherUsage, "+
-			"outage and wait, with a value, such as loseSled: {}")
+		return yamlfile.Errorf(node, "a step needs exactly one of apply, scale, delete, image, loseSled, expungeSled, updateRack, "+
+			"quota, otherUsage, outage and wait, with a value, such as loseSled: {}")
 	}
 	if s.At != nil && s.After != nil {
 		return yamlfile.Errorf(node, "a step cannot have both at and after")

@@ -14,12 +14,14 @@ const sampleInterval = report.Seconds(1)
 
 // timeline is what the views of a run add up to.
 type timeline struct {
-	latest    report.Sample
-	peak      report.Figures
-	samples   []report.Sample
-	steps     []report.Step
-	addresses addressTimeline
-	launched  map[string]bool
+	latest           report.Sample
+	peak             report.Figures
+	samples          []report.Sample
+	steps            []report.Step
+	addresses        addressTimeline
+	launched         map[string]bool
+	nodes, workloads downtimes
+	disks            dataDisks
 
 	waiting      []waitingPod
 	waitingSince map[types.UID]time.Duration
@@ -30,6 +32,10 @@ type timeline struct {
 	lastChange time.Duration
 	// unfinished is set while there is something that the controllers should still put right.
 	unfinished bool
+}
+
+func newTimeline() *timeline {
+	return &timeline{launched: map[string]bool{}, nodes: downtimes{}, workloads: downtimes{}, disks: dataDisks{}}
 }
 
 func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
@@ -49,6 +55,10 @@ func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
 	}
 	t.recordWaits(at, pods.waiting)
 	t.recordLaunches(v.rack.Instances)
+	nodes := v.nodeHealth()
+	t.nodes.record(sample.At, nodes)
+	t.workloads.record(sample.At, v.workloadHealth(pods.runningByOwner))
+	t.disks.record(sample.At, v, nodes)
 }
 
 // progressOf leaves out what a launch that is tried and refused again and again would keep changing.
@@ -76,9 +86,6 @@ func (t *timeline) recordWaits(at time.Duration, waiting []waitingPod) {
 }
 
 func (t *timeline) recordLaunches(instances []rack.Instance) {
-	if t.launched == nil {
-		t.launched = map[string]bool{}
-	}
 	for _, instance := range instances {
 		if instance.Fixed == nil && instance.Sled >= 0 {
 			t.launched[instance.ID] = true
@@ -105,5 +112,8 @@ func highest(a, b report.Figures) report.Figures {
 }
 
 func (t *timeline) outcome() outcome {
-	return outcome{peak: t.peak, final: t.latest.Figures, longestWait: t.longestWait, longestWaiter: t.longestWaiter, addresses: t.addresses.all}
+	return outcome{
+		peak: t.peak, final: t.latest.Figures, longestWait: t.longestWait, longestWaiter: t.longestWaiter,
+		addresses: t.addresses.all, disks: t.disks.sorted(),
+	}
 }

@@ -62,7 +62,7 @@ func replicaSetRefused(v *view) {
 
 // play records one view every ten seconds.
 func play(views ...*view) *timeline {
-	got := &timeline{}
+	got := newTimeline()
 	for i, v := range views {
 		got.record(time.Duration(i)*10*time.Second, v, nil)
 	}

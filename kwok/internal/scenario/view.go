@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -18,6 +17,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
 // view is the cluster and the rack at one moment. Its objects belong to the cache and must not be changed.
@@ -32,6 +32,7 @@ type view struct {
 	daemonSets   appsv1.DaemonSetList
 	jobs         batchv1.JobList
 	nodeClaims   karpv1.NodeClaimList
+	nodeClasses  v1alpha1.OxideNodeClassList
 	rack         rack.State
 	// wantedImages holds, by NodeClass, the ID of the image that a step last chose.
 	wantedImages map[string]string
@@ -55,7 +56,7 @@ func takeView(ctx context.Context, objects client.Reader, r *rack.Rack) (*view, 
 	v := &view{}
 	var errs []error
 	for _, list := range []client.ObjectList{
-		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.nodeClaims,
+		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.nodeClaims, &v.nodeClasses,
 		&v.deployments, &v.replicaSets, &v.statefulSets, &v.daemonSets, &v.jobs,
 	} {
 		errs = append(errs, objects.List(ctx, list))
@@ -79,7 +80,7 @@ func (v *view) liveInstances() map[string]rack.Instance {
 func (v *view) liveNodes() map[string]*corev1.Node {
 	instances, live := v.liveInstances(), map[string]*corev1.Node{}
 	for i, node := range v.nodes.Items {
-		if _, ok := instances[strings.ToLower(node.Status.NodeInfo.SystemUUID)]; ok {
+		if _, ok := instances[instanceID(&node)]; ok {
 			live[node.Name] = &v.nodes.Items[i]
 		}
 	}
@@ -87,16 +88,22 @@ func (v *view) liveNodes() map[string]*corev1.Node {
 }
 
 func (v *view) readyNodes() int {
-	notReady := []string{
-		corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, cloudproviderapi.TaintExternalCloudProvider, karpv1.UnregisteredTaintKey,
-	}
 	ready := 0
 	for _, node := range v.liveNodes() {
-		if !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(notReady, taint.Key) }) {
+		if isReady(node) {
 			ready++
 		}
 	}
 	return ready
+}
+
+var notReadyTaints = []string{
+	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeOutOfService,
+	cloudproviderapi.TaintExternalCloudProvider, cloudproviderapi.TaintNodeShutdown, karpv1.UnregisteredTaintKey,
+}
+
+func isReady(node *corev1.Node) bool {
+	return !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(notReadyTaints, taint.Key) })
 }
 
 func (v *view) figures(pods podSummary) report.Figures {

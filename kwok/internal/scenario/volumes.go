@@ -3,6 +3,7 @@ package scenario
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -11,10 +12,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// bindClaims does the work of a storage provisioner. Each claim gets a volume that any node can use.
-func bindClaims(ctx context.Context, kube client.Client, claims []corev1.PersistentVolumeClaim) error {
+// bindClaims does the work of a storage provisioner. Each claim gets a volume that any node can use, or in a local
+// class one that is tied to the node that the scheduler has chosen.
+func bindClaims(ctx context.Context, kube client.Client, claims []corev1.PersistentVolumeClaim, localClasses []string) error {
 	for _, claim := range claims {
-		if claim.Spec.VolumeName != "" {
+		local, node := slices.Contains(localClasses, ptr.Deref(claim.Spec.StorageClassName, "")), claim.Annotations[selectedNodeAnnotation]
+		if claim.Spec.VolumeName != "" || local && node == "" {
 			continue
 		}
 		claim := claim.DeepCopy()
@@ -30,6 +33,9 @@ func bindClaims(ctx context.Context, kube client.Client, claims []corev1.Persist
 				PersistentVolumeSource:    corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: volumeDriver, VolumeHandle: string(claim.UID)}},
 			},
 		}
+		if local {
+			tie(volume, node)
+		}
 		if err := client.IgnoreAlreadyExists(kube.Create(ctx, volume)); err != nil {
 			return fmt.Errorf("making a volume for the claim %s/%s: %w", claim.Namespace, claim.Name, err)
 		}
@@ -37,10 +43,27 @@ func bindClaims(ctx context.Context, kube client.Client, claims []corev1.Persist
 	return nil
 }
 
-const volumeDriver = "volumes.sim.oxide"
+func tie(volume *corev1.PersistentVolume, node string) {
+	volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/var/lib/volumes/" + volume.Name}}
+	volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+	}}}}
+}
 
-// addVolumeDriver declares that the volumes need no attaching, for which nothing runs here.
-func addVolumeDriver(ctx context.Context, kube client.Client) error {
+const (
+	volumeDriver           = "volumes.sim.oxide"
+	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+)
+
+// addStorage declares the local classes, and that volumes need no attaching, for which nothing runs here.
+func addStorage(ctx context.Context, kube client.Client, localClasses []string) error {
+	for _, name := range localClasses {
+		if err := client.IgnoreAlreadyExists(kube.Create(ctx, &storagev1.StorageClass{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: volumeDriver, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		})); err != nil {
+			return err
+		}
+	}
 	return kube.Create(ctx, &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: volumeDriver}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
 	})
