@@ -26,6 +26,7 @@ type Inventory struct {
 	Groups      *Cache[oxide.AntiAffinityGroup]
 
 	network *network
+	sleds   *sledCalls
 }
 
 // New returns an empty inventory. It fills as it is asked.
@@ -37,6 +38,7 @@ func New(client *oxide.Client, clk clock.PassiveClock) *Inventory {
 		FloatingIPs: newCache(client, clk, client.FloatingIPList, client.FloatingIPView, func(f oxide.FloatingIP) string { return f.ProjectID }),
 		Groups:      newCache(client, clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, func(g oxide.AntiAffinityGroup) string { return g.ProjectID }),
 		network:     newNetwork(),
+		sleds:       &sledCalls{slow: map[sledCallKey]*slowCall{}},
 	}
 }
 
@@ -49,16 +51,31 @@ func (inv *Inventory) CreateInstance(ctx context.Context, spec oxide.InstanceCre
 	return instance, err
 }
 
-// StartInstance starts an instance.
+// StartInstance starts an instance. If the rack places it on a dead sled, that takes a minute or more.
 func (inv *Inventory) StartInstance(ctx context.Context, id string) (oxide.Instance, error) {
 	instance, err := inv.Client.InstanceStart(ctx, id)
 	return inv.Instances.updated(id, instance, err)
 }
 
-// StopInstance begins to power an instance off.
+// TryStartInstance is StartInstance for a loop that has other work. It does not wait for a dead sled: see sledCalls.
+func (inv *Inventory) TryStartInstance(ctx context.Context, id string) (oxide.Instance, error) {
+	return callSled(ctx, inv.sleds, sledCallKey{"instance_start", id, ""}, instancePatience, func(ctx context.Context) (oxide.Instance, error) {
+		return inv.StartInstance(ctx, id)
+	})
+}
+
+// StopInstance begins to power an instance off. It does not wait for a silent sled: see sledCalls.
 func (inv *Inventory) StopInstance(ctx context.Context, id string) (oxide.Instance, error) {
-	instance, err := inv.Client.InstanceStop(ctx, id)
-	return inv.Instances.updated(id, instance, err)
+	return callSled(ctx, inv.sleds, sledCallKey{"instance_stop", id, inv.stateOf(id)}, instancePatience, func(ctx context.Context) (oxide.Instance, error) {
+		instance, err := inv.Client.InstanceStop(ctx, id)
+		return inv.Instances.updated(id, instance, err)
+	})
+}
+
+// stateOf makes a call a new one once the rack has given up on the instance's sled, and so would answer at once.
+func (inv *Inventory) stateOf(instanceID string) string {
+	instance, _ := inv.Instances.Peek(instanceID)
+	return instanceID + " " + string(instance.State)
 }
 
 // RebootInstance resets an instance.
@@ -112,16 +129,21 @@ func (inv *Inventory) DescribeFloatingIP(ctx context.Context, id, description st
 	return inv.FloatingIPs.updated(id, ip, err)
 }
 
-// AttachFloatingIP gives a free address to an instance.
+// AttachFloatingIP gives a free address to an instance. It does not wait for a silent sled: see sledCalls.
 func (inv *Inventory) AttachFloatingIP(ctx context.Context, id, instanceID string) (oxide.FloatingIP, error) {
-	ip, err := inv.Client.FloatingIPAttach(ctx, id, instanceID)
-	return inv.FloatingIPs.updated(id, ip, err)
+	return callSled(ctx, inv.sleds, sledCallKey{"floating_ip_attach", id, inv.stateOf(instanceID)}, addressPatience, func(ctx context.Context) (oxide.FloatingIP, error) {
+		ip, err := inv.Client.FloatingIPAttach(ctx, id, instanceID)
+		return inv.FloatingIPs.updated(id, ip, err)
+	})
 }
 
-// DetachFloatingIP takes an address from whichever instance holds it.
+// DetachFloatingIP takes an address from whichever instance holds it. It does not wait for a silent sled: see sledCalls.
 func (inv *Inventory) DetachFloatingIP(ctx context.Context, id string) (oxide.FloatingIP, error) {
-	ip, err := inv.Client.FloatingIPDetach(ctx, id)
-	return inv.FloatingIPs.updated(id, ip, err)
+	known, _ := inv.FloatingIPs.Peek(id)
+	return callSled(ctx, inv.sleds, sledCallKey{"floating_ip_detach", id, inv.stateOf(known.InstanceID)}, addressPatience, func(ctx context.Context) (oxide.FloatingIP, error) {
+		ip, err := inv.Client.FloatingIPDetach(ctx, id)
+		return inv.FloatingIPs.updated(id, ip, err)
+	})
 }
 
 // DeleteFloatingIP frees a detached address.

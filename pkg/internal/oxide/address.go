@@ -145,7 +145,7 @@ func (c *Client) FloatingIPUpdate(ctx context.Context, nameOrID, description str
 
 // FloatingIPAttach gives a free address to an instance.
 func (c *Client) FloatingIPAttach(ctx context.Context, nameOrID, instanceID string) (FloatingIP, error) {
-	r := c.on(floatingIPs, nameOrID, "floating_ip_attach", http.MethodPost, "/attach")
+	r := c.on(floatingIPs, nameOrID, "floating_ip_attach", http.MethodPost, "/attach").toSled(c)
 	r.body = struct {
 		Kind   string `json:"kind"`
 		Parent string `json:"parent"`
@@ -155,7 +155,7 @@ func (c *Client) FloatingIPAttach(ctx context.Context, nameOrID, instanceID stri
 
 // FloatingIPDetach takes an address from whichever instance holds it.
 func (c *Client) FloatingIPDetach(ctx context.Context, nameOrID string) (FloatingIP, error) {
-	return call[FloatingIP](ctx, c, c.on(floatingIPs, nameOrID, "floating_ip_detach", http.MethodPost, "/detach"))
+	return call[FloatingIP](ctx, c, c.on(floatingIPs, nameOrID, "floating_ip_detach", http.MethodPost, "/detach").toSled(c))
 }
 
 // FloatingIPDelete frees a detached address.

@@ -171,8 +171,12 @@ func TestCallsHaveADeadlineAndARateLimit(t *testing.T) {
 			t.Errorf("5 calls at 2 a second took %s", took)
 		}
 		began = time.Now()
-		if _, err := client.InstanceStop(t.Context(), absentID); !oxide.IsRetryLater(err) || time.Since(began) != cfg.Timeout {
+		if err := client.DiskDelete(t.Context(), absentID); !oxide.IsRetryLater(err) || time.Since(began) != cfg.Timeout {
 			t.Errorf("got %v after %s", err, time.Since(began))
+		}
+		began = time.Now()
+		if _, err := client.InstanceStop(t.Context(), absentID); !oxide.IsRetryLater(err) || time.Since(began) != time.Minute+cfg.Timeout {
+			t.Errorf("a call to a sled: got %v after %s", err, time.Since(began))
 		}
 	})
 }

@@ -79,7 +79,7 @@ func env(name string) string {
 func (c *Config) AddFlags(fs *flag.FlagSet) {
 	fs.Float64Var(&c.QPS, "oxide-qps", defaultQPS, "Most requests a second sent to the Oxide API. 0 means no limit.")
 	fs.IntVar(&c.Burst, "oxide-burst", defaultBurst, "Most requests sent to the Oxide API in one burst.")
-	fs.DurationVar(&c.Timeout, "oxide-timeout", defaultTimeout, "Deadline of one call to the Oxide API. Creating an instance gets four times as long.")
+	fs.DurationVar(&c.Timeout, "oxide-timeout", defaultTimeout, "Deadline of one call to the Oxide API. Creating an instance gets four times as long, and a call that waits for a sled a minute more.")
 }
 
 // validate reports every mistake together.

@@ -65,6 +65,11 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.cause }
 
+// Unanswered is the error for a call that is still under way, and that its caller will not wait for.
+func Unanswered(operation string) error {
+	return &Error{Operation: operation, Class: RetryLater, cause: errors.New("the rack has not answered yet")}
+}
+
 func newError(r request, status int, data []byte) *Error {
 	var body struct {
 		Code      string `json:"error_code"`

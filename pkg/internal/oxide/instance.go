@@ -58,6 +58,7 @@ type Instance struct {
 	BootDiskID        string            `json:"boot_disk_id"`
 	CPUPlatform       CPUPlatform       `json:"cpu_platform"`
 	AutoRestartPolicy AutoRestartPolicy `json:"auto_restart_policy"`
+	LastAutoRestarted time.Time         `json:"time_last_auto_restarted"`
 }
 
 // Type is the instance type's name, <vCPU>-<GiB>.
@@ -82,17 +83,17 @@ func (c *Client) InstanceView(ctx context.Context, nameOrID string) (Instance, e
 
 // InstanceStart places an instance on a sled and charges the quota.
 func (c *Client) InstanceStart(ctx context.Context, nameOrID string) (Instance, error) {
-	return call[Instance](ctx, c, c.on(instances, nameOrID, "instance_start", http.MethodPost, "/start"))
+	return call[Instance](ctx, c, c.on(instances, nameOrID, "instance_start", http.MethodPost, "/start").toSled(c))
 }
 
 // InstanceStop begins a hard power-off.
 func (c *Client) InstanceStop(ctx context.Context, nameOrID string) (Instance, error) {
-	return call[Instance](ctx, c, c.on(instances, nameOrID, "instance_stop", http.MethodPost, "/stop"))
+	return call[Instance](ctx, c, c.on(instances, nameOrID, "instance_stop", http.MethodPost, "/stop").toSled(c))
 }
 
 // InstanceReboot resets a running instance.
 func (c *Client) InstanceReboot(ctx context.Context, nameOrID string) (Instance, error) {
-	return call[Instance](ctx, c, c.on(instances, nameOrID, "instance_reboot", http.MethodPost, "/reboot"))
+	return call[Instance](ctx, c, c.on(instances, nameOrID, "instance_reboot", http.MethodPost, "/reboot").toSled(c))
 }
 
 // InstanceDelete deletes an instance that is down, and leaves its disks. Never send it for a running one:

@@ -193,6 +193,15 @@ func (c *Client) delete(ctx context.Context, kind collection, nameOrID, operatio
 	return err
 }
 
+// sledTimeout is how long the rack waits for a sled that drops packets (nexus/networking/src/sled_client.rs in omicron).
+const sledTimeout = time.Minute
+
+// toSled gives a call that the rack passes on to a sled the time to learn that the sled does not answer.
+func (r request) toSled(c *Client) request {
+	r.timeout = sledTimeout + c.config.Timeout
+	return r
+}
+
 func (r request) with(method string, body any) request {
 	r.method, r.body = method, body
 	return r
