@@ -35,7 +35,7 @@ func writeMetrics(p *page) error {
 
 func exporter(path string) string {
 	switch folders := strings.Split(filepath.ToSlash(path), "/"); {
-	case slices.Contains(folders, "oxide"), slices.Contains(folders, "inventory"):
+	case slices.Contains(folders, "oxide"), slices.Contains(folders, "inventory"), slices.Contains(folders, "clone"):
 		return bothPrograms
 	case slices.Contains(folders, "loadbalancer"), slices.Contains(folders, "ccm"):
 		return ccmName

@@ -43,6 +43,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 
 	kube, live, recorder, clk := op.GetClient(), op.GetAPIReader(), op.EventRecorder, op.Clock
 	inv := inventory.New(rack, clk)
+	clones := newCloneDetector(op, inv, clusterID)
 	namespace := cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)
 	userData := bootstrap.NewProvider(bootstrap.Options{Client: kube, Reader: live, Clock: clk, Namespace: namespace})
 	registrations := registration.NewController(registration.Config{
@@ -74,7 +75,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		}),
 		terminatefirst.NewController(terminatefirst.Config{Kube: kube, Offerings: provider.Offerings, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),
 	)
-	return errors.Join(op.Add(provider.Quota), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
+	return errors.Join(op.Add(provider.Quota), op.Add(clones), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
 }
 
 func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider) ([]controller.Controller, error) {

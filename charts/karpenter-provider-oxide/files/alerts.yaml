@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: Collection of leaked instances has halted, with reason {{ $labels.reason }}.
           description: The cluster may be a restore or a clone. Read the Events on the Namespace kube-system before deleting anything.
+      - alert: OxideProviderCloneDetected
+        expr: max(oxide_clone_detected{job="karpenter-provider-oxide"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Another live cluster has this cluster's ID.
+          description: Nothing is collected, and no address leaves a running instance. Shut the copy down, or give it its own OXIDE_CLUSTER_ID.
       - alert: OxideResourcesStuck
         expr: max(oxide_stuck_resources) > 0
         for: 10m

@@ -96,6 +96,16 @@ rules:
     resourceNames: [oxide-pause]
     verbs: [get]
 ---
+{{ include "provider.role" (dict "root" . "name" (print $name ":clone") "namespace" "kube-system") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-clone]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
 {{ include "provider.role" (dict "root" . "name" (print $name ":discovery") "namespace" "kube-public") }}
 rules:
   - apiGroups: [""]

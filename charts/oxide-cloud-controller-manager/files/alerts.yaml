@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: Collection of leaked floating IPs has halted.
           description: The cluster may be a restore or a clone. Read the CCM's log before deleting anything.
+      - alert: OxideCCMCloneDetected
+        expr: max(oxide_clone_detected{job="oxide-cloud-controller-manager"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Another live cluster has this cluster's ID.
+          description: Nothing is collected, and no address leaves a running instance. Shut the copy down, or give it its own OXIDE_CLUSTER_ID.
       - alert: OxideFirewallWritesFailing
         expr: sum(increase(oxide_firewall_writes_total{result="error"}[10m])) > 0
         for: 15m

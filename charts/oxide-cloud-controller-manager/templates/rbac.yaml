@@ -65,6 +65,16 @@ rules:
     resourceNames: [oxide-pause]
     verbs: [get]
 ---
+{{ include "ccm.role" (dict "root" . "name" (print $name ":clone") "namespace" "kube-system") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-clone]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
 {{ include "ccm.role" (dict "root" . "name" (print $name ":heartbeats") "namespace" "kube-node-lease") }}
 rules:
   - apiGroups: [coordination.k8s.io]

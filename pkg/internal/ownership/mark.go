@@ -23,6 +23,8 @@ const (
 	NodePool Kind = "NodePool"
 	// Service owns floating IPs and firewall rules.
 	Service Kind = "Service"
+	// Probe is no object. It marks the short-lived groups with which package clone looks for another cluster.
+	Probe Kind = "Probe"
 )
 
 // markPrefix versions the mark. Instances and disks keep their description for life,
