@@ -163,6 +163,26 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: "oxide-sim-karpenter-provider-oxide:clone"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.2.0
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-clone]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: "oxide-sim-karpenter-provider-oxide:discovery"
   namespace: "kube-public"
   labels:
@@ -239,6 +259,23 @@ metadata:
     app.kubernetes.io/name: karpenter-provider-oxide
     app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:pause"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-sim-karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-sim-karpenter-provider-oxide:clone"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.2.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:clone"}
 subjects:
   - kind: ServiceAccount
     name: "oxide-sim-karpenter-provider-oxide"
@@ -383,10 +420,26 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get, list, watch]
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "oxide-sim-oxide-cloud-controller-manager:clone"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.2.0
+rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [oxide-pause]
-    verbs: [get]
+    resourceNames: [oxide-clone]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -402,7 +455,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -432,6 +485,23 @@ metadata:
     app.kubernetes.io/name: oxide-cloud-controller-manager
     app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:leader"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-sim-oxide-cloud-controller-manager"
+    namespace: "kube-system"
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-sim-oxide-cloud-controller-manager:clone"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.2.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:clone"}
 subjects:
   - kind: ServiceAccount
     name: "oxide-sim-oxide-cloud-controller-manager"

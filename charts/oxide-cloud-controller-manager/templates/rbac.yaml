@@ -60,10 +60,6 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [oxide-pause]
-    verbs: [get]
 ---
 {{ include "ccm.role" (dict "root" . "name" (print $name ":clone") "namespace" "kube-system") }}
 rules:
@@ -79,7 +75,7 @@ rules:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
 {{- if .Values.placeholders.enabled }}
 ---
 {{ include "ccm.role" (dict "root" . "name" (print $name ":placeholders") "namespace" .Release.Namespace) }}
