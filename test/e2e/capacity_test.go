@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
@@ -108,7 +109,7 @@ func TestAFullRackRollsWithinItsBudgetsWhilePodsPend(t *testing.T) {
 	s.must(want("starts", s.Rack.Requests().Of("instance_start").Total(), 2*nodes))
 }
 
-func TestAStaticNodePoolOnAFullRackWaitsCalmlyRollsAndFillsUp(t *testing.T) {
+func TestAStaticNodePoolOnAFullRackWaitsFillsUpAndRolls(t *testing.T) {
 	t.Parallel()
 	const fit, replicas = 2, 3
 	s := startSim(t, cluster.Options{
@@ -138,6 +139,14 @@ func TestAStaticNodePoolOnAFullRackWaitsCalmlyRollsAndFillsUp(t *testing.T) {
 
 	image, err := s.Rack.AddImage(rack.Image{Name: "ubuntu-k8s-2"})
 	s.must(err)
+	s.awaitEvent("RollBlocked", "require the capacity type reserved")
+	s.refresh(pool)
+	pool.Spec.Template.Spec.Requirements = append(pool.Spec.Template.Spec.Requirements, karpv1.NodeSelectorRequirementWithMinValues{
+		Key: karpv1.CapacityTypeLabelKey, Operator: corev1.NodeSelectorOpIn, Values: []string{karpv1.CapacityTypeReserved},
+	})
+	requirements, err := json.Marshal(pool.Spec.Template.Spec.Requirements)
+	s.must(err)
+	s.patch(pool, `{"spec":{"template":{"spec":{"requirements":%s}}}}`, requirements)
 	s.eventually("all nodes have the new image", func() error {
 		instances, fresh := s.Rack.State().Instances, 0
 		s.must(want("the budget holds", len(instances) >= replicas-1, true))

@@ -120,8 +120,11 @@ func (c *Controller) unblock(ctx context.Context, claim *karpv1.NodeClaim) (stri
 		return problem + " Or set reservedCapacity: true in the OxideNodeClass, so that the old node is removed first.", nil
 	case !offering.AllowsCapacityType(nodePool, karpv1.CapacityTypeReserved):
 		return problem + " Or allow the capacity type reserved in the NodePool, so that the old node is removed first.", nil
-	case claim.Labels[v1alpha1.LabelReservationID] == check.ReservationID || !conditions.IsTrue(claim, karpv1.ConditionTypeRegistered):
-		return "", nil
+	case claim.Labels[v1alpha1.LabelReservationID] != check.ReservationID && conditions.IsTrue(claim, karpv1.ConditionTypeRegistered):
+		return "", corepatch.RelabelAsReserved(ctx, c.Kube, claim, check.ReservationID)
+	// Any on-demand offering, available or not, makes Karpenter launch first (staticReservations in pkg/controllers/disruption).
+	case nodePool.Spec.Replicas != nil && offering.AllowsCapacityType(nodePool, karpv1.CapacityTypeOnDemand):
+		return problem + " Or require the capacity type reserved in this static NodePool, so that the old node is removed first.", nil
 	}
-	return "", corepatch.RelabelAsReserved(ctx, c.Kube, claim, check.ReservationID)
+	return "", nil
 }
