@@ -27,6 +27,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/jointoken"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/registration"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/start"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/terminatefirst"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
@@ -63,6 +64,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 			Settings: s.nodeClass, Kube: kube, Rack: rack, Bootstrap: userData, Version: op.KubernetesInterface.Discovery(),
 			Recorder: recorder, Clock: clk,
 		}),
+		start.NewController(start.Config{Kube: kube, Launcher: provider.Launcher, Offerings: provider.Offerings, Recorder: recorder, ClusterID: clusterID}),
 		registrations,
 		jointoken.NewController(jointoken.Options{Client: kube, Reader: live, Clock: clk, ReportOnly: s.collection.ReportOnly}),
 		health.NewController(health.Config{

@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: Launches keep being given up, with cause {{ $labels.cause }}.
           description: The NodeClaims' Events say what to do.
+      - alert: OxideLaunchesDying
+        expr: sum(increase(oxide_launch_refusals_total{cause="start_failed"}[30m])) + sum(increase(oxide_health_replaced_total{cause=~"dead_launch|stuck_launch"}[30m])) > 2.5
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: New instances keep failing to start, or die before they join.
+          description: A sled is probably down, and the rack still places instances on it. Ask the rack's operator to restore or expunge it.
       - alert: OxideNodesNotJoining
         expr: sum(increase(oxide_join_failures_total[1h])) > 2
         for: 1m

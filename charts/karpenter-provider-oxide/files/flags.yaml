@@ -50,3 +50,4 @@ flags:
 - replace-dead-after
 - replace-stuck-after
 - scheduler-config
+- start-timeout

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,6 +31,8 @@ const (
 	readTimeout = 10 * time.Second
 	// holdLife covers Karpenter's 10 s between looks at a pending pod, and its 10 s batch.
 	holdLife = 30 * time.Second
+	// extensionLife outlasts any one call to the rack, and frees the quota of a claim that has vanished.
+	extensionLife = 2 * time.Minute
 )
 
 // QuotaTracker is the silo's last reported usage plus the launches that the report may lack.
@@ -39,6 +42,7 @@ const (
 // the pod bound, and we borrow its cache's answer (pkg/scheduler/backend/cache):
 //
 //   - Assume counts a launch before the rack is asked.
+//   - Extend keeps counting one whose start is queued.
 //   - Commit says that the rack has answered. The first reading to begin after that takes the assumption's place.
 //   - Forget drops a launch that took nothing.
 //
@@ -64,6 +68,8 @@ type QuotaTracker struct {
 type assumption struct {
 	resources oxide.Resources
 	committed bool
+	// until is set once it has been extended.
+	until time.Time
 }
 
 type timedHold struct {
@@ -90,6 +96,7 @@ func (q *QuotaTracker) Headroom() Headroom {
 func (q *QuotaTracker) headroom() Headroom {
 	now := q.clock.Now()
 	maps.DeleteFunc(q.holds, func(_ types.UID, hold *timedHold) bool { return !now.Before(hold.until) })
+	maps.DeleteFunc(q.assumed, func(_ types.UID, launch *assumption) bool { return !launch.until.IsZero() && now.After(launch.until) })
 	if now.Sub(q.readAt) > trustedAge {
 		return Headroom{}
 	}
@@ -141,6 +148,14 @@ func (q *QuotaTracker) useHold(nodePool string, need oxide.Resources) {
 	}
 }
 
+// Extend counts what a queued start will take, until shortly after the last call. It never refuses: the launch was
+// admitted already, if perhaps by an earlier process.
+func (q *QuotaTracker) Extend(claim types.UID, need oxide.Resources) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.assumed[claim], q.changed = &assumption{resources: need, until: q.clock.Now().Add(extensionLife)}, true
+}
+
 // Commit ends a launch that the rack has charged, or may have.
 func (q *QuotaTracker) Commit(claim types.UID) {
 	q.mu.Lock()
@@ -190,16 +205,26 @@ func (q *QuotaTracker) Poll(ctx context.Context) {
 // A failure is only logged, because the rack enforces the quota anyway.
 func (q *QuotaTracker) Refresh(ctx context.Context, maxAge time.Duration) {
 	oldest := q.clock.Now().Add(-maxAge)
-	if q.askedAfter(oldest) {
+	if ctx.Err() != nil || q.askedAfter(oldest) {
 		return
 	}
-	_, _, _ = q.reading.Do("", func() (any, error) {
+	var reads atomic.Bool
+	done := q.reading.DoChan("", func() (any, error) {
+		reads.Store(true)
 		// A reading may have ended since the check above.
 		if !q.askedAfter(oldest) {
 			q.read(ctx)
 		}
 		return nil, nil
 	})
+	select {
+	case <-done:
+	case <-ctx.Done():
+		// The caller's own request ends with ctx, and must not outlive the call.
+		if reads.Load() {
+			<-done
+		}
+	}
 }
 
 func (q *QuotaTracker) askedAfter(oldest time.Time) bool {

@@ -1,8 +1,10 @@
 package capacity
 
 import (
+	"context"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -68,4 +70,23 @@ func TestAnIdleTrackerReadsFourTimesAMinute(t *testing.T) {
 	if got := env.Rack.Requests().Total(); got != 4 {
 		t.Errorf("%d requests", got)
 	}
+}
+
+func TestACallerThatGivesUpDoesNotWaitForAnothersReading(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		env := oxidetest.New(t)
+		tracker, answer := NewQuotaTracker(env.Client, env.Clock, 0, nil), make(chan struct{})
+		env.Rack.SetHook(func(rack.Call) error { <-answer; return nil })
+		go tracker.Refresh(t.Context(), 0)
+		synctest.Wait()
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		tracker.Refresh(ctx, 0)
+		close(answer)
+		synctest.Wait()
+		if known, requests := tracker.Headroom().Known, env.Rack.Requests().Total(); !known || requests != 1 {
+			t.Errorf("after %d requests, the quota is known: %t", requests, known)
+		}
+	})
 }

@@ -19,12 +19,16 @@ const (
 	NameTaken Cause = "name_taken"
 	// Stuck is an instance that stays in the state creating.
 	Stuck Cause = "stuck"
+	// CreateFailed is a slow create that the rack undid after we had stopped waiting for its answer.
+	CreateFailed Cause = "create_failed"
+	// StartFailed is a start that the rack placed and then could not carry out, as on a sled that is down.
+	StartFailed Cause = "start_failed"
 	// TimedOut is a launch that met errors, or waited for its turn, until its deadline.
 	TimedOut Cause = "timed_out"
 )
 
 // Causes lists every cause.
-var Causes = []Cause{Quota, NoSled, NoStorage, SubnetFull, PoolEmpty, GroupFull, Rejected, NoShape, NameTaken, Stuck, TimedOut}
+var Causes = []Cause{Quota, NoSled, NoStorage, SubnetFull, PoolEmpty, GroupFull, Rejected, NoShape, NameTaken, Stuck, CreateFailed, StartFailed, TimedOut}
 
 var wording = map[Cause]struct{ reason, problem, advice string }{
 	Quota: {"QuotaExceeded", "The silo's quota has no room",
@@ -47,6 +51,10 @@ var wording = map[Cause]struct{ reason, problem, advice string }{
 		"The next NodeClaim gets other names."},
 	Stuck: {"InstanceStuck", "The rack does not finish creating the instance",
 		"It is replaced, and deleted once the rack allows that. If this repeats, tell the rack's operator."},
+	CreateFailed: {"CreateFailed", "The instance was gone before its first start",
+		"If this repeats, ask the rack's operator whether its drives or an IP pool are full."},
+	StartFailed: {"StartFailed", "The rack could not start the instance, probably on a sled that is down",
+		"It is replaced. If this repeats, ask the rack's operator to restore or expunge the sled; if the rack is only slow, raise --start-timeout."},
 	TimedOut: {"LaunchTimedOut", "The launch did not finish in time",
 		"Check the rack's API and the token. If both are well, raise --max-concurrent-launches or --launch-timeout."},
 }

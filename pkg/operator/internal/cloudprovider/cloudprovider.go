@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -74,14 +75,16 @@ type CloudProvider struct {
 	Config
 	// Quota must be started, or polled, for instance types to follow the quota between launches.
 	Quota *capacity.QuotaTracker
-	// Offerings and Terminator are shared with the controllers, so that all see the same capacity.
+	// Offerings, Launcher and Terminator are shared with the controllers, so that all see the same capacity.
 	Offerings  *offering.Provider
+	Launcher   *instance.Launcher
 	Terminator *instance.Terminator
 
-	launcher *instance.Launcher
-	metrics  *metrics
+	metrics *metrics
 	// reboots holds, by instance ID, the last operation sent.
 	reboots *lru.Cache
+	// queueCounted is set once the quota counts the starts that an earlier process queued.
+	queueCounted atomic.Bool
 }
 
 var _ karpcloud.CloudProvider = (*CloudProvider)(nil)
@@ -90,18 +93,16 @@ var _ karpcloud.CloudProvider = (*CloudProvider)(nil)
 func New(cfg Config) *CloudProvider {
 	quota := capacity.NewQuotaTracker(cfg.Inventory.Client, cfg.Clock, cfg.QuotaReserve, cfg.Registerer)
 	unavailable := capacity.NewUnavailableOfferings(cfg.Clock)
-	terminator := instance.NewTerminator(cfg.Inventory, cfg.Clock, func(claim types.UID) {
-		quota.Forget(claim)
-		unavailable.Lift()
+	var launcher *instance.Launcher
+	terminator := instance.NewTerminator(cfg.Inventory, cfg.Clock, func(claim types.UID) { launcher.Freed(claim) })
+	launcher = instance.NewLauncher(instance.Config{
+		Settings: cfg.Settings, Inventory: cfg.Inventory, Quota: quota, Unavailable: unavailable,
+		Terminator: terminator, Clock: cfg.Clock, Registerer: cfg.Registerer,
 	})
 	return &CloudProvider{
-		Config: cfg, Quota: quota, Terminator: terminator, metrics: newMetrics(cfg.Registerer), reboots: lru.New(rememberedReboots),
+		Config: cfg, Quota: quota, Launcher: launcher, Terminator: terminator, metrics: newMetrics(cfg.Registerer), reboots: lru.New(rememberedReboots),
 		Offerings: offering.NewProvider(offering.Config{
 			Kube: cfg.Kube, Rack: cfg.Inventory.Client, Catalogue: cfg.Catalogue, Quota: quota, Unavailable: unavailable, Clock: cfg.Clock,
-		}),
-		launcher: instance.NewLauncher(instance.Config{
-			Settings: cfg.Settings, Inventory: cfg.Inventory, Quota: quota, Unavailable: unavailable,
-			Terminator: terminator, Clock: cfg.Clock, Registerer: cfg.Registerer,
 		}),
 	}
 }
@@ -188,7 +189,7 @@ func (p *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 	if p.BeforeDelete != nil {
 		p.BeforeDelete(ctx, claim)
 	}
-	p.Offerings.RecordRemoval(claim)
+	p.Offerings.RecordRemoval(ctx, claim)
 	// With no usable provider ID, the instance is looked for by its name.
 	id, _ := ownership.InstanceID(claim.Status.ProviderID)
 	done, err := p.Terminator.TerminateAfterHandover(ctx, p.ownerOf(claim, id), id)

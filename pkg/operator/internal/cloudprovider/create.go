@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
@@ -22,6 +23,9 @@ import (
 
 // Create launches a claim's instance, or goes on with the one that an earlier call began.
 func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
+	if err := p.countQueuedStarts(ctx); err != nil {
+		return nil, p.failed(ctx, claim, err)
+	}
 	nodeClass, err := p.readyNodeClass(ctx, claim)
 	if err != nil {
 		return nil, p.failed(ctx, claim, err)
@@ -31,15 +35,23 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		return nil, p.failed(ctx, claim, err)
 	}
 	request := p.launchRequest(claim, nodeClass, choice)
-	launched, err := p.launcher.Launch(ctx, request)
+	launched, err := p.Launcher.Launch(ctx, request)
 	if err != nil {
 		return nil, p.failed(ctx, claim, err)
 	}
-	p.Offerings.RecordLaunch(request.NodePool)
+	if launched.Unspread {
+		p.warn(claim, "NotSpread", "A start of this NodePool has just failed, and its anti-affinity group may lead to a sled that is down. "+
+			"So this node stays out of that group, and may share a sled with another.")
+	}
 
 	// Karpenter copies these onto the claim.
-	created, size := claimOf(launched), launchtemplate.SizeOf(launched)
-	created.Labels, created.Annotations = choice.Labels(size), request.Template.Annotations(nodeClass, launched)
+	created, size := claimOf(launched.Instance), launchtemplate.SizeOf(launched.Instance)
+	created.Labels, created.Annotations = choice.Labels(size), request.Template.Annotations(nodeClass, launched.Instance)
+	if launched.Queued {
+		created.Annotations[launchtemplate.AnnotationAwaitsStart] = p.Clock.Now().UTC().Format(time.RFC3339)
+	} else {
+		p.Offerings.RecordLaunch(ctx, request.NodePool)
+	}
 	instanceType := instancetype.New(nodeClass, size.Shape(), nil)
 	created.Status.Capacity, created.Status.Allocatable = instanceType.Capacity, instanceType.Allocatable()
 	return created, nil
@@ -70,7 +82,7 @@ func (p *CloudProvider) launchRequest(claim *karpv1.NodeClaim, nodeClass *v1alph
 	owner := p.mark(claim)
 	return instance.Request{
 		Owner: owner, NodePool: claim.Labels[karpv1.NodePoolLabelKey], Created: claim.CreationTimestamp.Time,
-		Template: launchtemplate.New(nodeClass, p.nodePoolMark(claim)), Sizes: choice.Sizes,
+		Template: launchtemplate.New(nodeClass, launchtemplate.NodePoolOf(claim, p.ClusterID)), Sizes: choice.Sizes,
 		UserData: func(ctx context.Context, size launchtemplate.Size) ([]byte, error) {
 			data, err := p.UserData.UserData(ctx, nodeClass, claim, launchtemplate.Node(nodeClass, claim, owner, size, choice.Labels(size)))
 			if invalid, ok := errors.AsType[*bootstrap.InvalidError](err); ok {
@@ -81,13 +93,20 @@ func (p *CloudProvider) launchRequest(claim *karpv1.NodeClaim, nodeClass *v1alph
 	}
 }
 
-func (p *CloudProvider) nodePoolMark(claim *karpv1.NodeClaim) ownership.Mark {
-	for _, owner := range claim.OwnerReferences {
-		if owner.Kind == string(ownership.NodePool) {
-			return ownership.Mark{Cluster: p.ClusterID, Kind: ownership.NodePool, Name: owner.Name, UID: owner.UID}
-		}
+// countQueuedStarts runs before the first launch, which could else take their quota before the start controller holds it.
+func (p *CloudProvider) countQueuedStarts(ctx context.Context) error {
+	if p.queueCounted.Load() {
+		return nil
 	}
-	return ownership.Mark{}
+	var claims karpv1.NodeClaimList
+	if err := p.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing NodeClaims: %w", err)
+	}
+	for i := range claims.Items {
+		p.Launcher.HoldQuota(&claims.Items[i])
+	}
+	p.queueCounted.Store(true)
+	return nil
 }
 
 // failed decides whether Karpenter tries the claim again or drops it. One claim without an instance halts all of
@@ -99,16 +118,16 @@ func (p *CloudProvider) failed(ctx context.Context, claim *karpv1.NodeClaim, err
 		return err
 	case final:
 	case karpcloud.IsNodeClassNotReadyError(err):
-		p.launcher.Abandon(ctx, p.mark(claim))
+		p.Launcher.Abandon(ctx, p.mark(claim))
 		return err
 	case p.Clock.Since(claim.CreationTimestamp.Time) < p.Timeout:
 		return err
 	default:
 		refusal = capacity.Refuse(capacity.TimedOut, err.Error())
 	}
-	p.launcher.Abandon(ctx, p.mark(claim))
+	p.Launcher.Abandon(ctx, p.mark(claim))
 	p.Offerings.RecordRefusal(claim.Labels[karpv1.NodePoolLabelKey])
-	p.metrics.refusals.WithLabelValues(string(refusal.Cause)).Inc()
+	p.Launcher.RecordRefusal(claim.UID, refusal)
 	p.warn(claim, refusal.Reason(), refusal.Error())
 	return karpcloud.NewInsufficientCapacityError(refusal)
 }

@@ -155,6 +155,28 @@ func TestAnInstanceAdoptedAfterTheNodeClassChangedDrifts(t *testing.T) {
 	}
 }
 
+func TestALaunchFollowsARenamedVPCAndSubnet(t *testing.T) {
+	f := newFixture(t)
+	subnets, err := f.Client.VPCSubnetList(f.ctx, "default")
+	f.must(err)
+	resolveTo := func(id, name string) {
+		f.editClass(func(c *v1alpha1.OxideNodeClass) {
+			c.Status.Subnets = []v1alpha1.ResolvedSubnet{{ID: id, VPC: name, Name: name}}
+		})
+	}
+	resolveTo(subnets[0].ID, "former")
+	claim := f.launch(f.claim("4-16"))
+	want(t, "subnet", f.instanceOf(claim).NICs[0].Subnet, "default")
+
+	resolveTo(subnets[0].ID, "default")
+	reason, err := f.provider.IsDrifted(f.ctx, claim)
+	f.must(err)
+	want(t, "drift once the status has the new names", reason, "")
+
+	resolveTo(uuid.NewString(), "deleted")
+	f.wantRefused(f.claim("4-16"), "LaunchRejected")
+}
+
 func TestAStrangerWithOurNameIsNeitherAdoptedNorDeleted(t *testing.T) {
 	f := newFixture(t)
 	first, second := f.claim("4-16"), f.claim("4-16")
@@ -177,9 +199,8 @@ func TestAnInstanceStuckInCreatingIsGivenUpWhileOthersLaunch(t *testing.T) {
 	f.must(f.Rack.Stick(rack.Stuck{State: rack.Creating, Times: 1}))
 	f.wantRetry(stuck)
 	f.launch(f.claim("4-16"))
-	f.wantRetry(stuck)
-	f.Clock.Step(11 * time.Second)
-	f.wantRefused(stuck, "InstanceStuck")
+	want(t, "started", f.settle(f.launch(stuck), f.Clock.Step), false)
+	f.events.Want(t, "InstanceStuck", "is creating")
 	f.launch(f.claim("4-16"))
 }
 

@@ -84,8 +84,10 @@ func TestFullSledsAlsoLetANodeBeRemovedFirst(t *testing.T) {
 	want(t, "slots", f.slots("4-16"), 0)
 }
 
-func TestARefusedReplacementStopsFurtherRemovalsUntilALaunchSucceeds(t *testing.T) {
+// refusedReplacement has removed one of two nodes for a replacement that no sled takes.
+func refusedReplacement(t *testing.T) *fixture {
 	f := newFixture(t, sleds(rack.SledGroup{CPUs: 8}))
+	f.must(f.config.Kube.Create(f.ctx, f.pool))
 	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.Spec.ReservedCapacity = true })
 	f.launch(f.claim("4-16"))
 	rolled := f.launch(f.claim("4-16"))
@@ -93,13 +95,52 @@ func TestARefusedReplacementStopsFurtherRemovalsUntilALaunchSucceeds(t *testing.
 	f.Clock.Step(time.Second)
 	rolled.StatusConditions(status.WithClock(f.Clock)).SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonDrifted), "")
 	f.remove(rolled)
+	return f
+}
+
+// slotsAfterRefusal is 0 if Karpenter may remove another node first, and -1 if not.
+func (f *fixture) slotsAfterRefusal() int {
+	f.t.Helper()
 	f.wantRefused(f.claim("4-16"), "NoSledFits")
-	want(t, "slots", f.slots("4-16"), -1)
+	f.must(f.config.Kube.Get(f.ctx, client.ObjectKeyFromObject(f.pool), f.pool))
+	return f.slots("4-16")
+}
+
+func TestARefusedReplacementStopsFurtherRemovalsUntilALaunchSucceeds(t *testing.T) {
+	f := refusedReplacement(t)
+	want(t, "slots", f.slotsAfterRefusal(), -1)
+	f.restart()
+	want(t, "slots after a restart", f.slotsAfterRefusal(), -1)
 
 	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.Spec.CPUPlatform = "" })
 	f.launch(f.claim("4-16"))
-	f.wantRefused(f.claim("4-16"), "NoSledFits")
-	want(t, "slots once the node has a replacement", f.slots("4-16"), 0)
+	want(t, "slots once the node has a replacement", f.slotsAfterRefusal(), 0)
+	f.restart()
+	want(t, "slots after another restart", f.slotsAfterRefusal(), 0)
+}
+
+func TestRemovingTheAnnotationLetsARollTryAnotherNode(t *testing.T) {
+	f := refusedReplacement(t)
+	want(t, "slots", f.slotsAfterRefusal(), -1)
+	delete(f.pool.Annotations, "karpenter.k8s.oxide/awaits-replacement")
+	f.must(f.config.Kube.Update(f.ctx, f.pool))
+	want(t, "slots", f.slotsAfterRefusal(), 0)
+}
+
+func TestAReplacementLaunchedFirstCountsAfterARestart(t *testing.T) {
+	f := newFixture(t, sleds(rack.SledGroup{CPUs: 8}))
+	f.must(f.config.Kube.Create(f.ctx, f.pool))
+	f.editClass(func(c *v1alpha1.OxideNodeClass) { c.Spec.ReservedCapacity = true })
+	rolled, replacement := f.launch(f.claim("4-16")), f.claim("4-16")
+	rolled.StatusConditions(status.WithClock(f.Clock)).SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonDrifted), "")
+	f.Clock.Step(time.Second)
+	replacement.StatusConditions(status.WithClock(f.Clock)).SetTrue(karpv1.ConditionTypeLaunched)
+	f.launch(replacement)
+	f.restart()
+	f.remove(rolled)
+	_, err := f.Rack.AddInstance(rack.InstanceSpec{Name: "stranger", CPUs: 4})
+	f.must(err)
+	want(t, "slots", f.slotsAfterRefusal(), 0)
 }
 
 func TestWhatARolledNodeFreesIsKeptForItsReplacement(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -51,6 +52,8 @@ func (w *world) reconcileAll() {
 }
 
 func (w *world) reconcile(claim *karpv1.NodeClaim) {
+	_, _ = w.process.starter.Reconcile(w.process.ctx, claim.DeepCopy())
+	w.survived()
 	launched, deleted := claim.Status.ProviderID != "", !claim.DeletionTimestamp.IsZero()
 	switch {
 	case !launched && (deleted || w.clock.Since(claim.CreationTimestamp.Time) > launchTTL):
@@ -73,7 +76,7 @@ func (w *world) create(claim *karpv1.NodeClaim) {
 	case karpcloud.IsInsufficientCapacityError(err):
 		w.cluster.forget(claim.Name)
 	case err == nil:
-		claim.Status.ProviderID = created.Status.ProviderID
+		lifecycle.PopulateNodeClaimDetails(claim, created)
 		instance, exists := w.instanceOf(claim)
 		if mark, _ := ownership.Ours(instance.Description, clusterID, ownership.NodeClaim); !exists || mark.UID != claim.UID {
 			w.fail("%s was given an instance that is not its own: %+v", claim.Name, instance)

@@ -24,6 +24,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/start"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
@@ -65,6 +66,7 @@ type process struct {
 	provider  *cloudprovider.CloudProvider
 	collector *garbagecollection.Controller
 	healer    *health.Controller
+	starter   *start.Controller
 }
 
 type fixedUserData struct{}
@@ -122,6 +124,7 @@ func (w *world) start() {
 	p.healer = health.NewController(health.Config{
 		Settings: health.DefaultSettings(), Kube: w.cluster, Inventory: inv, Recorder: events, Clock: w.clock, ClusterID: clusterID,
 	})
+	p.starter = start.NewController(start.Config{Kube: w.cluster, Launcher: p.provider.Launcher, Offerings: p.provider.Offerings, Recorder: events, ClusterID: clusterID})
 	p.ctx, p.kill = context.WithCancel(context.Background())
 	w.process = p
 }

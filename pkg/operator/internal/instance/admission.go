@@ -27,8 +27,8 @@ type admission struct {
 
 // run calls work for the best size that has room, with its quota assumed and in its turn.
 func (a admission) run(ctx context.Context, req Request, need func(launchtemplate.Size) oxide.Resources,
-	work func(context.Context, launchtemplate.Size) (oxide.Instance, error),
-) (instance oxide.Instance, err error) {
+	work func(context.Context, launchtemplate.Size) (Launched, error),
+) (instance Launched, err error) {
 	endQueue := a.metrics.time(phaseQueue)
 	size, err := a.assumeQuota(ctx, req, need)
 	if err != nil {
@@ -37,7 +37,7 @@ func (a admission) run(ctx context.Context, req Request, need func(launchtemplat
 	defer func() {
 		if _, refused := errors.AsType[*capacity.Refusal](err); refused {
 			a.Quota.Forget(req.Owner.UID)
-		} else {
+		} else if !instance.Queued {
 			a.Quota.Commit(req.Owner.UID)
 		}
 	}()

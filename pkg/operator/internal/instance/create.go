@@ -4,26 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
-// stuckAfter is short because one claim without an instance halts all of Karpenter's planning. It applies only
-// when the create's reply was lost: a create that is still being answered has the whole launch timeout.
-const stuckAfter = 10 * time.Second
-
 // create makes the stopped instance, moving on from subnets and managed groups that turn out to be full.
-func (l *Launcher) create(ctx context.Context, req Request, size launchtemplate.Size) (oxide.Instance, error) {
+func (l *Launcher) create(ctx context.Context, req Request, size launchtemplate.Size, detour bool) (oxide.Instance, error) {
 	for {
 		// Launches ahead in the queue may have been refused since this one was admitted.
 		subnet, refusal := req.Template.OpenSubnet(l.Unavailable.Backoffs(), size)
 		if refusal != nil {
 			return oxide.Instance{}, refusal
 		}
-		instance, err := l.createIn(ctx, req, size, subnet)
+		instance, err := l.createIn(ctx, req, size, subnet, detour)
+		if oxide.ClassOf(err) == oxide.Missing {
+			if renamed, readErr := l.currentNames(ctx, subnet); readErr != nil {
+				return instance, fmt.Errorf("%s; looking for a renamed subnet: %w", err.Error(), readErr)
+			} else if renamed != subnet {
+				instance, err = l.createIn(ctx, req, size, renamed, detour)
+			}
+		}
 		switch {
 		case err == nil:
 			l.Unavailable.Succeeded(capacity.Demand{Subnet: subnet.ID, Template: req.Template.Version})
@@ -39,13 +42,19 @@ func (l *Launcher) create(ctx context.Context, req Request, size launchtemplate.
 	}
 }
 
-func (l *Launcher) createIn(ctx context.Context, req Request, size launchtemplate.Size, subnet launchtemplate.Subnet) (instance oxide.Instance, err error) {
+func (l *Launcher) createIn(ctx context.Context, req Request, size launchtemplate.Size, subnet launchtemplate.Subnet, detour bool) (instance oxide.Instance, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	endPrepare := l.metrics.time(phasePrepare)
 	spec := req.Template.Instance(req.Owner, size, subnet)
 	if spec.UserData, err = req.UserData(ctx, size); err != nil {
 		return instance, err
 	}
-	group, err := l.groups.assume(ctx, req.Template.Spread)
+	assume := l.groups.assume
+	if detour {
+		assume = l.groups.assumeDetour
+	}
+	group, err := assume(ctx, req.Template.Spread)
 	if err != nil {
 		return instance, err
 	}
@@ -63,37 +72,37 @@ func (l *Launcher) createIn(ctx context.Context, req Request, size launchtemplat
 	return instance, err
 }
 
+// currentNames follows a subnet that, or whose VPC, was renamed since the NodeClass was resolved: a create takes only
+// names. It returns a subnet that is gone unchanged.
+func (l *Launcher) currentNames(ctx context.Context, subnet launchtemplate.Subnet) (launchtemplate.Subnet, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	vpcs, err := l.Inventory.Client.VPCList(ctx)
+	for _, vpc := range vpcs {
+		subnets, err := l.Inventory.Client.VPCSubnetList(ctx, vpc.ID)
+		if err != nil {
+			return subnet, err
+		}
+		if i := slices.IndexFunc(subnets, func(s oxide.Subnet) bool { return s.ID == subnet.ID }); i >= 0 {
+			return launchtemplate.Subnet{ID: subnet.ID, VPC: vpc.Name, Name: subnets[i].Name}, nil
+		}
+	}
+	return subnet, err
+}
+
 // adopt answers a taken name. The holder may be an attempt of ours whose reply was lost, a stranger, or a disk.
 func (l *Launcher) adopt(ctx context.Context, req Request, taken error) (oxide.Instance, error) {
-	instance, err := l.Inventory.Instances.Read(ctx, req.Owner.InstanceName())
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	instance, found, err := l.read(ctx, req.Owner, req.Owner.InstanceName())
 	switch {
-	case oxide.IgnoreGone(err) != nil:
+	case err != nil:
 		return instance, fmt.Errorf("reading the instance that has our name: %w", err)
-	case err == nil && req.Owner.Owns(instance.Description):
+	case found:
 		return instance, nil
 	}
 	if _, err := l.Terminator.removeDisks(ctx, req.Owner); err != nil {
 		return instance, err
 	}
 	return oxide.Instance{}, capacity.Refuse(capacity.NameTaken, taken.Error())
-}
-
-// start takes an instance from any state towards running.
-func (l *Launcher) start(ctx context.Context, req Request, instance oxide.Instance) (oxide.Instance, error) {
-	if instance.State.IsDown() {
-		defer l.metrics.time(phaseStart)()
-		size := launchtemplate.SizeOf(instance)
-		var err error
-		if instance, err = l.Inventory.StartInstance(ctx, instance.ID); err != nil {
-			return instance, l.refused(ctx, req.Template, size, err)
-		}
-		l.Unavailable.Succeeded(req.Template.SledDemand(size))
-	}
-	switch state := instance.State; {
-	case state == oxide.Creating && l.Clock.Since(instance.Created) >= stuckAfter:
-		return instance, capacity.Refuse(capacity.Stuck, instance.Name)
-	case state == oxide.Creating, state == oxide.Stopping, state.IsDown():
-		return instance, fmt.Errorf("instance %s is %s", instance.Name, state)
-	}
-	return instance, nil
 }

@@ -27,6 +27,8 @@ const (
 	fullFor = time.Minute
 	// hardSuffix names the one group of a NodePool whose nodes must not share a sled.
 	hardSuffix = "hard"
+	// detourSuffix names the group that a NodePool's launches join instead of their own after a start has failed.
+	detourSuffix = "detour"
 )
 
 var (
@@ -74,8 +76,7 @@ func (m *managedGroups) assume(ctx context.Context, spread launchtemplate.Spread
 		if spread.Policy == oxide.GroupFail {
 			name = spread.NodePool.GroupName(hardSuffix)
 		}
-		opened, err, _ := m.opening.Do(name, func() (any, error) { return m.open(ctx, spread, name) })
-		switch g := opened.(*group); {
+		switch g, err := m.openOnce(ctx, spread, name); {
 		case err != nil:
 			return nil, err
 		case g != nil && m.assumeIn(g):
@@ -86,6 +87,33 @@ func (m *managedGroups) assume(ctx context.Context, spread launchtemplate.Spread
 			return nil, errGroupFull
 		}
 	}
+}
+
+// assumeDetour is assume for a launch that stays out of the NodePool's own groups. It returns nil if the detour's
+// group cannot take it.
+func (m *managedGroups) assumeDetour(ctx context.Context, spread launchtemplate.Spread) (*group, error) {
+	g, err := m.openOnce(ctx, spread, spread.NodePool.GroupName(detourSuffix))
+	if g == nil || !m.assumeIn(g) {
+		return nil, err
+	}
+	return g, nil
+}
+
+// dropDetour deletes the detour's group, if there is one. Its members keep their sleds.
+func (m *managedGroups) dropDetour(ctx context.Context, spread launchtemplate.Spread) error {
+	name := spread.NodePool.GroupName(detourSuffix)
+	found := m.inventory.Groups.Cached(func(g oxide.AntiAffinityGroup) bool { return g.Name == name && spread.NodePool.Owns(g.Description) })
+	if len(found) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return m.inventory.DeleteGroup(ctx, found[0].ID)
+}
+
+func (m *managedGroups) openOnce(ctx context.Context, spread launchtemplate.Spread, name string) (*group, error) {
+	opened, err, _ := m.opening.Do(name, func() (any, error) { return m.open(ctx, spread, name) })
+	return opened.(*group), err
 }
 
 // open returns the NodePool's group of that name, made if need be, or nil if the name is somebody else's.

@@ -5,16 +5,24 @@
 // claim's instance by its name and mark, and takes the next step from the state that the rack shows.
 //
 // A launch creates the instance stopped, and then starts it. A create that also starts would hide why the start failed.
+//
+// While one claim has no provider ID, Karpenter plans nothing for any NodePool (Cluster.Synced in
+// pkg/controllers/state). So Launch waits only briefly for each answer. The rack finishes a call that its client has
+// left, and once the instance has an ID the claim can do without the rest: its start is queued, and Resume, which
+// holds nothing up, sees it through.
 package instance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
@@ -26,8 +34,10 @@ import (
 
 const (
 	// searchAge can be long: the snapshot knows of this process's creates, and a repeated one collides by name.
-	searchAge      = time.Minute
-	cleanUpTimeout = 20 * time.Second
+	searchAge = time.Minute
+	// patience is how long a launch waits for one answer. With Karpenter's 10 s between looks at a pending pod, and
+	// its pause before a retry, a call that hangs delays other workloads by less than 30 s.
+	patience = 10 * time.Second
 )
 
 // Config is what a Launcher needs.
@@ -46,12 +56,18 @@ type Launcher struct {
 	Config
 	admission admission
 	groups    *managedGroups
+	failures  *startFailures
 	metrics   *metrics
+	// givenUp holds the UIDs of the claims whose launch was refused.
+	givenUp *lru.Cache
 }
 
 // NewLauncher returns a launcher.
 func NewLauncher(cfg Config) *Launcher {
-	l := &Launcher{Config: cfg, groups: newManagedGroups(cfg.Inventory, cfg.Clock), metrics: newMetrics(cfg.Registerer)}
+	l := &Launcher{
+		Config: cfg, groups: newManagedGroups(cfg.Inventory, cfg.Clock), failures: newStartFailures(cfg.Clock),
+		metrics: newMetrics(cfg.Registerer), givenUp: lru.New(remembered),
+	}
 	l.admission = admission{Config: &l.Config, turns: semaphore.NewWeighted(int64(cfg.MaxConcurrent)), metrics: l.metrics}
 	return l
 }
@@ -68,73 +84,118 @@ type Request struct {
 	UserData func(context.Context, launchtemplate.Size) ([]byte, error)
 }
 
-// Launch returns the owner's instance once the rack has placed it. After an error, call it again or call Abandon.
-// An error that is a *capacity.Refusal would only be repeated.
-func (l *Launcher) Launch(ctx context.Context, req Request) (oxide.Instance, error) {
-	earlier, err := l.search(ctx, req.Owner)
-	if err != nil {
-		return oxide.Instance{}, err
+// Launched is an instance that a claim can take as its own.
+type Launched struct {
+	oxide.Instance
+	// Queued means that the rack has not been seen to start it. Resume must follow.
+	Queued bool
+	// Unspread means that it stayed out of its NodePool's groups, to avoid a sled that is down.
+	Unspread bool
+}
+
+// Launch returns the owner's instance once the rack has placed it, or is slow to. After an error, call it again or
+// call Abandon. An error that is a *capacity.Refusal would only be repeated.
+func (l *Launcher) Launch(ctx context.Context, req Request) (Launched, error) {
+	launched, err := l.launch(ctx, req)
+	if launched.Queued {
+		l.Quota.Extend(req.Owner.UID, launchtemplate.SizeOf(launched.Instance).Compute())
+		l.metrics.queued.Inc()
 	}
-	if earlier != "" {
-		instance, err := l.Inventory.Instances.Read(ctx, earlier)
-		if err == nil {
-			return l.resume(ctx, req, instance)
-		}
-		if !oxide.IsGone(err) {
-			return instance, fmt.Errorf("reading the instance of an earlier attempt: %w", err)
-		}
+	return launched, err
+}
+
+func (l *Launcher) launch(ctx context.Context, req Request) (Launched, error) {
+	earlier, found, err := l.search(ctx, req.Owner)
+	switch {
+	case err != nil:
+		return Launched{}, fmt.Errorf("looking for an earlier attempt: %w", err)
+	case !found:
+		return l.admission.run(ctx, req, req.Template.Need, func(ctx context.Context, size launchtemplate.Size) (Launched, error) {
+			return l.createAndStart(ctx, req, size)
+		})
+	case !earlier.State.IsDown():
+		return l.start(ctx, req, earlier, patience)
 	}
-	return l.admission.run(ctx, req, req.Template.Need, func(ctx context.Context, size launchtemplate.Size) (oxide.Instance, error) {
-		instance, err := l.create(ctx, req, size)
-		if err != nil {
-			return instance, err
-		}
-		return l.start(ctx, req, instance)
+	// The quota already counts its disks.
+	req.Sizes = []launchtemplate.Size{launchtemplate.SizeOf(earlier)}
+	return l.admission.run(ctx, req, launchtemplate.Size.Compute, func(ctx context.Context, _ launchtemplate.Size) (Launched, error) {
+		return l.start(ctx, req, earlier, patience)
 	})
 }
 
-// search returns the ID of the owner's instance, or "" if none is known.
-func (l *Launcher) search(ctx context.Context, owner ownership.Mark) (string, error) {
+func (l *Launcher) createAndStart(ctx context.Context, req Request, size launchtemplate.Size) (Launched, error) {
+	detour := req.Template.Spread.Policy == oxide.GroupAllow && l.failures.isRecent(req.NodePool)
+	instance, err := l.create(ctx, req, size, detour)
+	var launched Launched
+	if err == nil {
+		launched, err = l.start(ctx, req, instance, patience)
+	} else if isSlow(err) {
+		// An instance can be read by its name from the first step of its create.
+		if made, found, _ := l.read(ctx, req.Owner, req.Owner.InstanceName()); found {
+			launched, err = Launched{Instance: made, Queued: true}, nil
+		}
+	}
+	if launched.Unspread = detour && err == nil; launched.Unspread {
+		l.metrics.unspread.Inc()
+	}
+	return launched, err
+}
+
+// isSlow reports whether we stopped waiting for an answer. The rack may still be at work.
+func isSlow(err error) bool { return errors.Is(err, context.DeadlineExceeded) }
+
+// search returns the owner's instance as it is now. Where the snapshot has none, that costs no request.
+func (l *Launcher) search(ctx context.Context, owner ownership.Mark) (instance oxide.Instance, found bool, err error) {
 	name := owner.InstanceName()
-	ctx, cancel := context.WithTimeout(ctx, l.Timeout)
+	listing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	found, err := l.Inventory.Instances.Select(ctx, searchAge, func(i oxide.Instance) bool {
+	listed, err := l.Inventory.Instances.Select(listing, searchAge, func(i oxide.Instance) bool {
 		return i.Name == name && owner.Owns(i.Description)
 	})
-	if err != nil {
-		return "", fmt.Errorf("looking for an earlier attempt: %w", err)
+	switch {
+	case isSlow(err):
+		// The list that hangs may be another controller's, which every retry would wait behind.
+		return l.read(ctx, owner, name)
+	case len(listed) > 0:
+		return l.read(ctx, owner, listed[0].ID)
 	}
-	if len(found) == 0 {
-		return "", nil
-	}
-	return found[0].ID, nil
+	return instance, false, err
 }
 
-// resume goes on with the instance of an earlier attempt, whose disks the quota already counts.
-func (l *Launcher) resume(ctx context.Context, req Request, instance oxide.Instance) (oxide.Instance, error) {
-	if !instance.State.IsDown() {
-		return l.start(ctx, req, instance)
-	}
-	compute := func(size launchtemplate.Size) oxide.Resources {
-		return oxide.Resources{CPUs: size.CPUs, Memory: size.Memory}
-	}
-	req.Sizes = []launchtemplate.Size{launchtemplate.SizeOf(instance)}
-	return l.admission.run(ctx, req, compute, func(ctx context.Context, _ launchtemplate.Size) (oxide.Instance, error) {
-		return l.start(ctx, req, instance)
-	})
+// read asks the rack for an instance. One that is not the owner's is not found.
+func (l *Launcher) read(ctx context.Context, owner ownership.Mark, nameOrID string) (instance oxide.Instance, found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	instance, err = l.Inventory.Instances.Read(ctx, nameOrID)
+	return instance, err == nil && owner.Owns(instance.Description), oxide.IgnoreGone(err)
 }
 
 // Abandon removes what a launch has made, because Karpenter drops a claim that never launched without a Delete.
 // What the rack will not part with yet is left to the garbage collector.
 func (l *Launcher) Abandon(ctx context.Context, owner ownership.Mark) {
-	ctx, cancel := context.WithTimeout(ctx, cleanUpTimeout)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	id, err := l.search(ctx, owner)
-	if id != "" {
-		_, err = l.Terminator.remove(ctx, owner, id, false)
+	instance, found, err := l.search(ctx, owner)
+	if found {
+		_, err = l.Terminator.remove(ctx, owner, instance.ID, false)
 		l.Quota.Forget(owner.UID)
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "removing what a failed launch made; it will be collected")
+	}
+}
+
+// RecordRefusal counts a launch that has been given up.
+func (l *Launcher) RecordRefusal(claim types.UID, refusal *capacity.Refusal) {
+	l.givenUp.Add(claim, nil)
+	l.metrics.refusals.WithLabelValues(string(refusal.Cause)).Inc()
+}
+
+// Freed is told that a claim's instance and disks are gone. Those of a refused launch made no room that the rack
+// did not have when it refused, so the back-offs stay.
+func (l *Launcher) Freed(claim types.UID) {
+	l.Quota.Forget(claim)
+	if _, refused := l.givenUp.Get(claim); !refused {
+		l.Unavailable.Lift()
 	}
 }

@@ -3,6 +3,8 @@ package instance
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 )
 
 const (
@@ -13,8 +15,10 @@ const (
 )
 
 type metrics struct {
-	phases   *prometheus.HistogramVec
-	inFlight prometheus.Gauge
+	phases           *prometheus.HistogramVec
+	inFlight         prometheus.Gauge
+	refusals         *prometheus.CounterVec
+	queued, unspread prometheus.Counter
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -29,6 +33,21 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			Name: "oxide_launches_in_flight",
 			Help: "Instances being created or started now.",
 		}),
+		refusals: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "oxide_launch_refusals_total",
+			Help: "Launches that were given up, by cause, whether the rack refused or was not asked.",
+		}, []string{"cause"}),
+		queued: factory.NewCounter(prometheus.CounterOpts{
+			Name: "oxide_launches_slow_total",
+			Help: "Launches whose start was queued, so that Karpenter could go on planning while the rack was slow.",
+		}),
+		unspread: factory.NewCounter(prometheus.CounterOpts{
+			Name: "oxide_launches_unspread_total",
+			Help: "Launches that stayed out of their NodePool's anti-affinity group, because it led to a sled that is down.",
+		}),
+	}
+	for _, cause := range capacity.Causes {
+		m.refusals.WithLabelValues(string(cause))
 	}
 	for _, phase := range []string{phaseQueue, phasePrepare, phaseCreate, phaseStart} {
 		m.phases.WithLabelValues(phase)

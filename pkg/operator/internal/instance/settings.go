@@ -15,12 +15,16 @@ const longestTimeout = 2 * time.Minute
 type Settings struct {
 	MaxConcurrent int
 	// Timeout is how long after its NodeClaim was made a launch is given up, and how long one attempt may take.
-	Timeout      time.Duration
+	Timeout time.Duration
+	// StartTimeout is how long a start that the rack does not answer may leave its instance starting.
+	StartTimeout time.Duration
 	QuotaReserve capacity.Percent
 }
 
 // DefaultSettings are those of the flags.
-func DefaultSettings() Settings { return Settings{MaxConcurrent: 10, Timeout: 90 * time.Second} }
+func DefaultSettings() Settings {
+	return Settings{MaxConcurrent: 10, Timeout: 90 * time.Second, StartTimeout: 25 * time.Second}
+}
 
 // AddFlags registers the settings.
 func (s *Settings) AddFlags(fs *flag.FlagSet) {
@@ -28,7 +32,9 @@ func (s *Settings) AddFlags(fs *flag.FlagSet) {
 	fs.IntVar(&s.MaxConcurrent, "max-concurrent-launches", defaults.MaxConcurrent,
 		"Most instances being created and started at once.")
 	fs.DurationVar(&s.Timeout, "launch-timeout", defaults.Timeout,
-		"How long a launch may wait or fail before it is given up, at most 2m. Karpenter plans nothing else meanwhile.")
+		"How long a launch may queue, fail or stay in the state creating before it is given up, at most 2m.")
+	fs.DurationVar(&s.StartTimeout, "start-timeout", defaults.StartTimeout,
+		"How long the rack may leave a new instance's start unanswered before its sled counts as down and the launch is replaced.")
 	fs.Var(&s.QuotaReserve, "quota-reserve", "The `percentage` of the silo's vCPU, memory and storage quota that launches leave free for others, such as 10%.")
 }
 
@@ -40,6 +46,9 @@ func (s Settings) Validate() error {
 	}
 	if s.Timeout <= 0 || s.Timeout > longestTimeout {
 		errs = append(errs, errors.New("--launch-timeout must be above 0 and at most 2m"))
+	}
+	if s.StartTimeout <= 0 {
+		errs = append(errs, errors.New("--start-timeout must be above 0"))
 	}
 	return errors.Join(errs...)
 }

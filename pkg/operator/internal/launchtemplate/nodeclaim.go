@@ -18,6 +18,7 @@ import (
 const annotationStorage = v1alpha1.Group + "/storage"
 
 // AnnotationAwaitsStart is on a claim that has a provider ID although the rack has not yet started its instance.
+// Its value is when the start was queued.
 const AnnotationAwaitsStart = v1alpha1.Group + "/awaits-start"
 
 // Node describes a claim's node to the bootstrap. It takes over labels, which are those of the chosen offering.

@@ -39,6 +39,9 @@ func (s Size) Shape() instancetype.Shape {
 	return instancetype.Shape{CPUs: s.CPUs, MemoryGiB: s.Memory / oxide.GiB}
 }
 
+// Compute is the quota that starting an instance takes. Its disks are charged when they are made.
+func (s Size) Compute() oxide.Resources { return oxide.Resources{CPUs: s.CPUs, Memory: s.Memory} }
+
 // Subnet is a place for an instance's NIC.
 type Subnet struct{ ID, VPC, Name string }
 
@@ -74,7 +77,8 @@ type Template struct {
 
 // Need is the quota that an instance of one size takes.
 func (t *Template) Need(size Size) oxide.Resources {
-	need := oxide.Resources{CPUs: size.CPUs, Memory: size.Memory, Storage: t.Base.BootDisk.Size}
+	need := size.Compute()
+	need.Storage = t.Base.BootDisk.Size
 	for _, disk := range t.Base.DataDisks {
 		need.Storage += disk.Size
 	}

@@ -35,12 +35,14 @@ const (
 	usageAge = 10 * time.Second
 	// cacheLife ends the cache of a NodePool that is no longer asked about.
 	cacheLife = 10 * time.Minute
+	// zoneTimeout keeps a rack that hangs from holding up Karpenter's planning.
+	zoneTimeout = 10 * time.Second
 )
 
 // Config is what a Provider needs.
 type Config struct {
 	// Kube reads from the cache.
-	Kube        client.Reader
+	Kube        client.Client
 	Rack        *oxide.Client
 	Catalogue   *instancetype.Catalogue
 	Quota       *capacity.QuotaTracker
@@ -61,11 +63,9 @@ type Provider struct {
 	activity map[string]activity
 }
 
-// activity is when a NodePool last had a launch succeed or refused, and a node removed to be replaced.
+// activity is when a NodePool last had a launch succeed or refused.
 type activity struct {
 	launched, refused time.Time
-	// disrupted is when Karpenter chose the reserved node that was last rolled or repaired.
-	disrupted time.Time
 }
 
 // NewProvider returns a provider.
@@ -106,8 +106,9 @@ func (p *Provider) Choose(ctx context.Context, claim *karpv1.NodeClaim, nodeClas
 }
 
 // RecordLaunch notes that a launch of the NodePool has succeeded.
-func (p *Provider) RecordLaunch(nodePool string) {
+func (p *Provider) RecordLaunch(ctx context.Context, nodePool string) {
 	p.record(nodePool, func(a *activity) { a.launched = p.Clock.Now() })
+	p.storeRemoval(ctx, nodePool, time.Time{})
 }
 
 // RecordRefusal notes that a launch of the NodePool has been given up.
@@ -116,10 +117,12 @@ func (p *Provider) RecordRefusal(nodePool string) {
 }
 
 // LastRefusal is when a launch of the NodePool was last given up, or zero.
-func (p *Provider) LastRefusal(nodePool string) time.Time {
+func (p *Provider) LastRefusal(nodePool string) time.Time { return p.last(nodePool).refused }
+
+func (p *Provider) last(nodePool string) activity {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.activity[nodePool].refused
+	return p.activity[nodePool]
 }
 
 func (p *Provider) record(nodePool string, change func(*activity)) {
@@ -131,6 +134,8 @@ func (p *Provider) record(nodePool string, change func(*activity)) {
 }
 
 func (p *Provider) topology(ctx context.Context, nodePool string) (topology, error) {
+	ctx, cancel := context.WithTimeout(ctx, zoneTimeout)
+	defer cancel()
 	identity, err := p.Rack.Identity(ctx)
 	if err != nil {
 		return topology{}, fmt.Errorf("reading the rack's zone: %w", err)
@@ -157,7 +162,8 @@ func (p *Provider) limits(ctx context.Context, nodePool *karpv1.NodePool, nodeCl
 	}
 	// A node frees its place on a sled and its addresses too, which may cure a refusal. But while the last
 	// node that was removed has no replacement, removing more would only empty the NodePool.
-	if now.lasting = now.backoffs; !last.disrupted.After(last.launched) {
+	removed := removalOf(nodePool)
+	if now.lasting = now.backoffs; !removed.After(last.launched) || !removed.After(usage.launched) {
 		now.lasting = now.backoffs.Lasting()
 	}
 	requirements := requirementsOf(nodePool.Spec.Template.Spec.Requirements, nodePool.Spec.Template.Labels)

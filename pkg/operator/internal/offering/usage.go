@@ -2,10 +2,12 @@ package offering
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
@@ -15,6 +17,8 @@ type nodePoolUsage struct {
 	shapes []instancetype.Shape
 	// storage holds the bytes of each node's disks.
 	storage []int64
+	// launched is when the newest node was.
+	launched time.Time
 }
 
 // freedStorage is the storage that a replacement, which needs so much, can count on from the node it replaces.
@@ -48,6 +52,10 @@ func usageOf(claims []karpv1.NodeClaim) map[string]nodePoolUsage {
 		}
 		if storage := launchtemplate.StorageOf(claim); storage > 0 {
 			u.storage = append(u.storage, storage)
+		}
+		at, launched := conditions.TrueSince(claim, karpv1.ConditionTypeLaunched)
+		if launched && at.After(u.launched) && claim.Annotations[launchtemplate.AnnotationAwaitsStart] == "" {
+			u.launched = at
 		}
 		byNodePool[nodePool] = u
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/drift"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 )
 
 const (
@@ -32,8 +33,8 @@ const (
 // BeforeDelete reports a claim whose node never joined, while its instance can still be read.
 // It is called whoever deleted the claim, and never stands in the way.
 func (c *Controller) BeforeDelete(ctx context.Context, claim *karpv1.NodeClaim) {
-	// Karpenter sets InstanceTerminating after its first call to Delete.
-	if !isLaunched(claim) || hasJoined(claim) || conditions.IsTrue(claim, karpv1.ConditionTypeInstanceTerminating) {
+	// Karpenter sets InstanceTerminating after its first call to Delete. An instance that never ran has no console.
+	if !isLaunched(claim) || instance.AwaitsStart(claim) || hasJoined(claim) || conditions.IsTrue(claim, karpv1.ConditionTypeInstanceTerminating) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
@@ -48,19 +49,19 @@ func (c *Controller) reportFailure(ctx context.Context, claim *karpv1.NodeClaim)
 	if err != nil {
 		return err
 	}
-	instance, err := c.Rack.InstanceView(ctx, id)
+	found, err := c.Rack.InstanceView(ctx, id)
 	if err != nil {
 		return oxide.IgnoreGone(err)
 	}
 	console := c.consoleTail(ctx, claim, id)
 	// An instance that the rack never ran, or lost, says nothing about the image.
 	waited := c.sinceLaunch(claim)
-	failed := instance.State == oxide.Running && waited >= min(c.Settings.Timeout, fairChance)
+	failed := found.State == oxide.Running && waited >= min(c.Settings.Timeout, fairChance)
 	event := events.Event{InvolvedObject: claim, Type: corev1.EventTypeNormal, Reason: "RemovedBeforeJoin", DedupeValues: []string{string(claim.UID)}}
-	if failed || instance.State != oxide.Running {
+	if failed || found.State != oxide.Running {
 		event.Type, event.Reason = corev1.EventTypeWarning, "JoinFailed"
 	}
-	event.Message = fmt.Sprintf("No node had joined after %s, and the instance is %s. %s", waited.Round(time.Second), instance.State, console)
+	event.Message = fmt.Sprintf("No node had joined after %s, and the instance is %s. %s", waited.Round(time.Second), found.State, console)
 	c.Recorder.Publish(event)
 	if !failed {
 		return nil

@@ -12,6 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
 func TestEventHasTheConsoleWithoutItsSecrets(t *testing.T) {
@@ -43,6 +44,15 @@ func TestFailureCountsEvenIfTheConsoleCannotBeRead(t *testing.T) {
 	}
 }
 
+func TestAClaimThatNeverStartedIsNoFailedJoin(t *testing.T) {
+	f := newFixture(t, Settings{})
+	claim := f.launch()
+	claim.Annotations[launchtemplate.AnnotationAwaitsStart] = "2026-01-01T00:00:00Z"
+	if f.timeOut(claim); f.record().Failures != nil || len(f.recorder.Messages("JoinFailed")) > 0 {
+		t.Error("a failure is reported")
+	}
+}
+
 func TestRemovingAJoinedNodeCostsNoRequest(t *testing.T) {
 	f := newFixture(t, Settings{})
 	claim := f.launch()
@@ -65,6 +75,10 @@ func TestImageRestsAfterRepeatedFailuresAndLongerEachTime(t *testing.T) {
 			t.Fatalf("the image is backed off for %s, want %s", got, want)
 		}
 		f.step(want)
+		// The count and the back-off are stored, so a restart changes nothing.
+		restarted := f.controller.Config
+		restarted.Registerer = nil
+		f.controller = NewController(restarted)
 	}
 	old := f.launch()
 	f.join(old, usualMemory, 0)
