@@ -18,6 +18,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/undecodable"
 )
 
 const (
@@ -68,6 +69,7 @@ func (a *app) dialKubeconfig(timeout time.Duration) (client.Client, error) {
 	}
 	config.Timeout, config.QPS, config.Burst = cmp.Or(config.Timeout, timeout), kubeQPS, kubeQPS
 	config.UserAgent = "kubectl-oxide/" + a.version
+	config.Wrap(undecodable.Filter)
 	return client.New(config, client.Options{})
 }
 

@@ -242,7 +242,8 @@ spec:
                   - message: a Local disk is always blank
                     rule: self.type != 'Local' || !(has(self.image) || has(self.snapshot))
                   - message: a Distributed disk holds 1023Gi at most
-                    rule: self.type == 'Local' || !isQuantity(self.size) || !quantity(self.size).isGreaterThan(quantity('1023Gi'))
+                    rule: self.type == 'Local' || !self.size.matches('^[0-9]+[GT]i$')
+                      || !quantity(self.size).isGreaterThan(quantity('1023Gi'))
                 maxItems: 11
                 type: array
                 x-kubernetes-list-map-keys:
@@ -341,6 +342,7 @@ spec:
                     description: The most seconds that a pod gets to stop in a soft
                       eviction.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                   evictionSoft:
@@ -402,15 +404,24 @@ spec:
                         'pid'])
                     - message: the values cannot be negative
                       rule: 'self.all(k, type(self[k]) == int ? self[k] >= 0 : !self[k].startsWith(''-''))'
+                    - message: the values must be quantities such as 500m or 1Gi,
+                        with no fraction in an exponent
+                      rule: self.all(k, type(self[k]) == int || !self[k].matches('[eE].*[.]'))
+                    - message: the values can have 128 characters and an exponent
+                        of 999 at most
+                      rule: self.all(k, type(self[k]) == int || (size(self[k]) <=
+                        128 && !self[k].matches('[eE][+-]?0*[1-9][0-9]{3}')))
                   maxPods:
                     description: The most pods on a node. When it is unset, 110.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                   podsPerCore:
                     description: The most pods for each vCPU. The lower of the two
                       limits holds.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                   systemReserved:
@@ -430,6 +441,13 @@ spec:
                         'pid'])
                     - message: the values cannot be negative
                       rule: 'self.all(k, type(self[k]) == int ? self[k] >= 0 : !self[k].startsWith(''-''))'
+                    - message: the values must be quantities such as 500m or 1Gi,
+                        with no fraction in an exponent
+                      rule: self.all(k, type(self[k]) == int || !self[k].matches('[eE].*[.]'))
+                    - message: the values can have 128 characters and an exponent
+                        of 999 at most
+                      rule: self.all(k, type(self[k]) == int || (size(self[k]) <=
+                        128 && !self[k].matches('[eE][+-]?0*[1-9][0-9]{3}')))
                 type: object
                 x-kubernetes-validations:
                 - message: imageGCHighThresholdPercent (85 if unset) must be above
@@ -757,8 +775,8 @@ spec:
                           format: date-time
                           type: string
                         backOffs:
-                          description: How many times in a row the image has been
-                            rested.
+                          description: How many back-offs from the image there have
+                            been in a row.
                           format: int32
                           type: integer
                         generation:

@@ -16,7 +16,7 @@ type BootDisk struct {
 //
 // +kubebuilder:validation:XValidation:rule="!(has(self.image) && has(self.snapshot))",message="set image or snapshot, not both"
 // +kubebuilder:validation:XValidation:rule="self.type != 'Local' || !(has(self.image) || has(self.snapshot))",message="a Local disk is always blank"
-// +kubebuilder:validation:XValidation:rule="self.type == 'Local' || !isQuantity(self.size) || !quantity(self.size).isGreaterThan(quantity('1023Gi'))",message="a Distributed disk holds 1023Gi at most"
+// +kubebuilder:validation:XValidation:rule="self.type == 'Local' || !self.size.matches('^[0-9]+[GT]i$') || !quantity(self.size).isGreaterThan(quantity('1023Gi'))",message="a Distributed disk holds 1023Gi at most"
 type DataDisk struct {
 	// Tells the disk from the NodeClass's others.
 	// +kubebuilder:validation:MaxLength=32

@@ -14,19 +14,25 @@ import (
 type Kubelet struct {
 	// The most pods on a node. When it is unset, 110.
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxPods *int32 `json:"maxPods,omitempty"`
 	// The most pods for each vCPU. The lower of the two limits holds.
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	PodsPerCore *int32 `json:"podsPerCore,omitempty"`
 	// What is kept for the kubelet and the runtime. A resource that is left out gets a default for the shape.
 	// +kubebuilder:validation:MaxProperties=4
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k in ['cpu', 'memory', 'ephemeral-storage', 'pid'])",message="the keys must be cpu, memory, ephemeral-storage or pid"
 	// +kubebuilder:validation:XValidation:rule="self.all(k, type(self[k]) == int ? self[k] >= 0 : !self[k].startsWith('-'))",message="the values cannot be negative"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, type(self[k]) == int || !self[k].matches('[eE].*[.]'))",message="the values must be quantities such as 500m or 1Gi, with no fraction in an exponent"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, type(self[k]) == int || (size(self[k]) <= 128 && !self[k].matches('[eE][+-]?0*[1-9][0-9]{3}')))",message="the values can have 128 characters and an exponent of 999 at most"
 	KubeReserved map[corev1.ResourceName]resource.Quantity `json:"kubeReserved,omitempty"`
 	// What is kept for the operating system.
 	// +kubebuilder:validation:MaxProperties=4
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k in ['cpu', 'memory', 'ephemeral-storage', 'pid'])",message="the keys must be cpu, memory, ephemeral-storage or pid"
 	// +kubebuilder:validation:XValidation:rule="self.all(k, type(self[k]) == int ? self[k] >= 0 : !self[k].startsWith('-'))",message="the values cannot be negative"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, type(self[k]) == int || !self[k].matches('[eE].*[.]'))",message="the values must be quantities such as 500m or 1Gi, with no fraction in an exponent"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, type(self[k]) == int || (size(self[k]) <= 128 && !self[k].matches('[eE][+-]?0*[1-9][0-9]{3}')))",message="the values can have 128 characters and an exponent of 999 at most"
 	SystemReserved map[corev1.ResourceName]resource.Quantity `json:"systemReserved,omitempty"`
 	// Thresholds, as quantities or percentages, at which pods are evicted at once. A signal that is left out
 	// keeps the kubelet's default.
@@ -43,6 +49,7 @@ type Kubelet struct {
 	EvictionSoftGracePeriod map[string]metav1.Duration `json:"evictionSoftGracePeriod,omitempty"`
 	// The most seconds that a pod gets to stop in a soft eviction.
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	EvictionMaxPodGracePeriod *int32 `json:"evictionMaxPodGracePeriod,omitempty"`
 	// The addresses of the cluster's DNS service. When it is unset, the distribution's.
 	// +kubebuilder:validation:MaxItems=3

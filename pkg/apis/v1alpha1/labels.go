@@ -28,5 +28,9 @@ const (
 	AnnotationResolvedHash = Group + "/resolved-hash"
 )
 
+// AnnotationUndecodable is never stored. On the provider's and the plugin's own copy of a NodeClass, it names the
+// values of the spec that were left out because they cannot be decoded.
+const AnnotationUndecodable = Group + "/undecodable"
+
 // Finalizer keeps a NodeClass while NodeClaims use it.
 const Finalizer = Group + "/termination"

@@ -120,7 +120,7 @@ type JoinFailures struct {
 	NodeClaims []string `json:"nodeClaims"`
 	// When the newest of them was created.
 	LastLaunch metav1.Time `json:"lastLaunch"`
-	// How many times in a row the image has been rested.
+	// How many back-offs from the image there have been in a row.
 	BackOffs int32 `json:"backOffs,omitempty"`
 	// Until when no node is launched from the image.
 	BackOffUntil *metav1.Time `json:"backOffUntil,omitempty"`
@@ -136,7 +136,7 @@ func (s *OxideNodeClassStatus) ImageRecord(id string) *ImageRecord {
 	return nil
 }
 
-// IsDistrusted reports whether the image has been rested, and no node has joined from it since.
+// IsDistrusted reports whether there has been a back-off from the image, and no node has joined from it since.
 func (r *ImageRecord) IsDistrusted() bool {
 	return r != nil && r.Failures != nil && r.Failures.BackOffs > 0
 }
@@ -149,6 +149,9 @@ var readiness = []string{
 // IsResolved reports whether the given conditions, or by default all that Ready depends on, are true
 // of the present spec. Until then the status may describe an older one.
 func (in *OxideNodeClass) IsResolved(conditionTypes ...string) bool {
+	if in.Annotations[AnnotationUndecodable] != "" {
+		return false
+	}
 	if len(conditionTypes) == 0 {
 		conditionTypes = readiness
 	}

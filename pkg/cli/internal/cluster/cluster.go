@@ -134,6 +134,9 @@ func IsManaged(node *corev1.Node) bool {
 
 // Unready says why a NodeClass or a NodePool is not Ready, in the words of its failing conditions, or returns "".
 func Unready(object status.Object) string {
+	if faults := object.GetAnnotations()[v1alpha1.AnnotationUndecodable]; faults != "" {
+		return faults
+	}
 	var reasons []string
 	ready := status.Condition{Message: "the provider has not looked at it; see whether the provider runs"}
 	for _, condition := range object.GetConditions() {

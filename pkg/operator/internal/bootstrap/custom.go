@@ -2,12 +2,9 @@ package bootstrap
 
 import (
 	"bytes"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"regexp"
 	"strings"
-	"text/template"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -32,22 +29,6 @@ type templateData struct {
 	UserData      string
 }
 
-var templateFunctions = template.FuncMap{
-	// Single quotes hold any text in any POSIX shell, line breaks included.
-	"shellQuote": func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" },
-	// JSON is YAML too, and needs no indenting.
-	"toJSON": func(value any) (string, error) {
-		text, err := json.Marshal(value)
-		return string(text), err
-	},
-	"base64": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) },
-	"join":   func(separator string, items []string) string { return strings.Join(items, separator) },
-	"indent": func(spaces int, text string) string {
-		margin := strings.Repeat(" ", min(spaces, MaxUserDataBytes))
-		return margin + strings.ReplaceAll(text, "\n", "\n"+margin)
-	},
-}
-
 // printedValue matches the errors in which text/template prints a value, which may come from a Secret.
 var printedValue = regexp.MustCompile(`(?s)(can't iterate over|can't use) .*`)
 
@@ -57,12 +38,8 @@ func renderCustom(j join) ([]byte, error) {
 	if err := checkNothingIgnored(j); err != nil {
 		return nil, err
 	}
-	parsed, err := template.New("template").Option("missingkey=error").Funcs(templateFunctions).Parse(string(cleanText(j.base)))
-	if err != nil {
-		return nil, invalid(ReasonInvalidUserData, "%s", Redact(err.Error()))
-	}
 	var out limitedBuffer
-	err = parsed.Execute(&out, templateData{
+	err := executeTemplate(&out, string(cleanText(j.base)), templateData{
 		NodeName:  j.nodeName,
 		Endpoint:  j.endpoint,
 		CABundle:  string(j.ca),
@@ -82,7 +59,9 @@ func renderCustom(j join) ([]byte, error) {
 		SSHKeys:       j.sshKeys,
 		UserData:      string(cleanText(j.userData)),
 	})
-	if errors.Is(err, errTooLarge) {
+	if excess, ok := errors.AsType[overBudget](err); ok {
+		return nil, invalid(ReasonInvalidUserData, "the template %s", excess)
+	} else if errors.Is(err, errTooLarge) {
 		return nil, invalid(ReasonUserDataTooLarge, "the template gives more than the rack's limit of %d bytes of user data", MaxUserDataBytes)
 	} else if err != nil {
 		return nil, invalid(ReasonInvalidUserData, "%s", Redact(printedValue.ReplaceAllString(err.Error(), "$1 this value")))

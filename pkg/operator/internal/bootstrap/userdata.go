@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -166,13 +167,13 @@ func checkCloudConfig(body []byte) error {
 	case len(documents) > 1:
 		return errors.New("the cloud-config holds several YAML documents, and cloud-init reads only one: use MIME parts")
 	}
-	var config map[string]yaml.Node
-	if err := documents[0].Decode(&config); err != nil {
-		return fmt.Errorf("the cloud-config must be a mapping with no repeated key%s", yamlLine(err))
+	config := map[string]*yaml.Node{}
+	if fault := readMapping(documents[0], config, map[*yaml.Node]bool{}); fault != nil {
+		return fmt.Errorf("the cloud-config must be a mapping with no repeated key (line %d)", fault.Line)
 	}
 	// cloud-init would drop our entries if it had to merge them into anything but a list.
 	for _, key := range []string{"bootcmd", "runcmd", "ssh_authorized_keys", "write_files"} {
-		if value, found := config[key]; found && value.Decode(&[]yaml.Node{}) != nil || found && value.Tag == "!!null" {
+		if value, found := config[key]; found && cmp.Or(value.Alias, value).Kind != yaml.SequenceNode {
 			return fmt.Errorf("%s in the cloud-config must be a list (line %d)", key, value.Line)
 		}
 	}

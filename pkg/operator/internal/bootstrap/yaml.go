@@ -2,10 +2,12 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 	jsonyaml "sigs.k8s.io/yaml"
@@ -35,6 +37,39 @@ func yamlLine(err error) string {
 		return " (" + line + ")"
 	}
 	return ""
+}
+
+// readMapping adds a mapping's entries, and then those that it merges in with <<. It returns the node at fault, if any.
+// Node.Decode would report every pair of equal keys, which takes gigabytes for a few thousand of them.
+func readMapping(node *yaml.Node, entries map[string]*yaml.Node, finished map[*yaml.Node]bool) (fault *yaml.Node) {
+	node = cmp.Or(node.Alias, node)
+	if done, begun := finished[node]; done {
+		return nil
+	} else if begun || node.Kind != yaml.MappingNode {
+		return node
+	}
+	finished[node] = false
+	var merged []*yaml.Node
+	own := map[string]bool{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		switch key, value := cmp.Or(pair[0].Alias, pair[0]), pair[1]; {
+		case own[key.Value] || key.Kind != yaml.ScalarNode:
+			return key
+		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+			own[key.Value], merged = true, value.Content
+		case key.Tag == "!!merge":
+			own[key.Value], merged = true, pair[1:]
+		default:
+			own[key.Value], entries[key.Value] = true, cmp.Or(entries[key.Value], value)
+		}
+	}
+	for _, other := range merged {
+		if fault := readMapping(other, entries, finished); fault != nil {
+			return fault
+		}
+	}
+	finished[node] = true
+	return nil
 }
 
 // lookup returns the node at a path of mapping keys, or an empty node.

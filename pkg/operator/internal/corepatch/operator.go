@@ -12,6 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpenter "sigs.k8s.io/karpenter/pkg/operator"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/undecodable"
 )
 
 // NewOperator is Karpenter's NewOperator, with three changes to its manager. Its servers listen on bindAddress, or on
@@ -32,6 +34,8 @@ func NewOperator(bindAddress string) (context.Context, *karpenter.Operator, erro
 			cached, err := client.New(config, opts)
 			return wrap(cached), err
 		}
+		config = rest.CopyConfig(config)
+		config.Wrap(undecodable.Filter)
 		return newManager(config, opts)
 	}
 	ctx, op := karpenter.NewOperator()

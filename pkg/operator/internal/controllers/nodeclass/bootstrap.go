@@ -19,6 +19,9 @@ import (
 var largest = instancetype.Shape{CPUs: oxide.MaxCPUs, MemoryGiB: oxide.MaxMemoryGiB}
 
 func validateBootstrap(ctx context.Context, provider *bootstrap.Provider, nodeClass *v1alpha1.OxideNodeClass) error {
+	if faults := nodeClass.Annotations[v1alpha1.AnnotationUndecodable]; faults != "" {
+		return &problem{"InvalidValue", faults}
+	}
 	if exhausted := instancetype.Exhausted(nodeClass, largest); len(exhausted) > 0 {
 		return problemf("NothingAllocatable", "The kubelet's reservations and eviction thresholds leave no %s on any shape. Lower them or, for storage, make the disk larger.", exhausted[0])
 	}

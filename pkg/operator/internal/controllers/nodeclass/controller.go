@@ -19,6 +19,7 @@ import (
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -42,18 +43,21 @@ type Config struct {
 	Clock     clock.Clock
 }
 
-// Controller keeps the status of every NodeClass. It has one worker, so its lookups need no lock.
+// Controller keeps the status of every NodeClass.
 type Controller struct {
 	Config
-	lookups *lookups
+	memos *memos
 }
+
+// workers keep a NodeClass that is slow to check from delaying the others.
+const workers = 8
 
 // NewController returns a controller that has read nothing yet.
 func NewController(config Config) *Controller {
 	if config.Settings.RefreshInterval <= 0 {
 		config.Settings.RefreshInterval = defaultRefreshInterval
 	}
-	return &Controller{Config: config, lookups: &lookups{rack: config.Rack, clock: config.Clock, retention: config.Settings.RefreshInterval}}
+	return &Controller{Config: config, memos: &memos{rack: config.Rack, clock: config.Clock, retention: config.Settings.RefreshInterval}}
 }
 
 // Register adds the controller to a manager.
@@ -61,6 +65,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return controllerruntime.NewControllerManagedBy(m).
 		Named("oxide.nodeclass").
 		For(&v1alpha1.OxideNodeClass{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsPass})).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		Complete(reconcile.AsReconciler(m.GetClient(), c))
 }
 

@@ -4,21 +4,30 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/utils/clock"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-// lookups let all NodeClasses share each read, so that the load on the rack does not grow with their number.
-// Only lists are used: a failed read by name or ID cannot tell a deleted object from a lost role.
+// lookups are the reads of one pass. Only lists are used: a failed read by name or ID cannot tell a deleted object
+// from a lost role.
 type lookups struct {
+	*memos
+	// maxAge is how old an answer the pass can use.
+	maxAge time.Duration
+}
+
+// memos let all NodeClasses share each read, so that the load on the rack does not grow with their number.
+type memos struct {
 	rack  *oxide.Client
 	clock clock.PassiveClock
-	// maxAge is how old an answer the current pass can use, and retention the most that any pass can.
-	maxAge, retention time.Duration
+	// retention is the largest maxAge of any pass.
+	retention time.Duration
 
 	images    memo[[]oxide.Image]
 	snapshots memo[[]oxide.Snapshot]
@@ -31,7 +40,11 @@ type lookups struct {
 }
 
 // memo holds the last answers of one operation, by its argument.
-type memo[T any] map[string]answer[T]
+type memo[T any] struct {
+	reading singleflight.Group
+	mu      sync.Mutex
+	answers map[string]answer[T]
+}
 
 type answer[T any] struct {
 	value T
@@ -40,18 +53,39 @@ type answer[T any] struct {
 }
 
 func (m *memo[T]) get(ctx context.Context, l *lookups, key string, read func(context.Context) (T, error)) (T, error) {
-	last, known := (*m)[key]
-	if known && l.clock.Since(last.at) < l.maxAge {
-		return last.value, last.err
+	if l.maxAge == 0 {
+		// A read that has already begun is too old.
+		m.reading.Forget(key)
 	}
-	if *m == nil {
-		*m = memo[T]{}
+	shared, err, _ := m.reading.Do(key, func() (any, error) {
+		if last, known := m.load(key); known && l.clock.Since(last.at) < l.maxAge {
+			return last.value, last.err
+		}
+		now := l.clock.Now()
+		value, err := read(ctx)
+		m.store(key, answer[T]{value, err, now}, l.retention)
+		return value, err
+	})
+	return shared.(T), err
+}
+
+func (m *memo[T]) load(key string) (answer[T], bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	last, known := m.answers[key]
+	return last, known
+}
+
+func (m *memo[T]) store(key string, latest answer[T], retention time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.answers == nil {
+		m.answers = map[string]answer[T]{}
 	}
-	maps.DeleteFunc(*m, func(_ string, a answer[T]) bool { return l.clock.Since(a.at) > l.retention })
-	now := l.clock.Now()
-	value, err := read(ctx)
-	(*m)[key] = answer[T]{value, err, now}
-	return value, err
+	maps.DeleteFunc(m.answers, func(_ string, a answer[T]) bool { return latest.at.Sub(a.at) > retention })
+	if !latest.at.Before(m.answers[key].at) {
+		m.answers[key] = latest
+	}
 }
 
 func (l *lookups) listImages(ctx context.Context, scope oxide.ImageScope) ([]oxide.Image, error) {

@@ -16,6 +16,9 @@ func resolveSubnets(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNo
 	if err != nil {
 		return fmt.Errorf("listing VPCs: %w", err)
 	}
+	if err := checkRenamedVPCs(ctx, l, nodeClass, vpcs); err != nil {
+		return err
+	}
 	var selected []v1alpha1.ResolvedSubnet
 	var searched []string
 	for _, term := range nodeClass.Spec.SubnetSelectorTerms {
@@ -40,6 +43,28 @@ func resolveSubnets(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNo
 	if len(selected) == 0 {
 		return problemf("SubnetNotFound", "No subnet matches subnetSelectorTerms. Create one or change the terms. The project's VPCs: %s. Subnets searched: %s.",
 			choices(vpcs), sample(searched))
+	}
+	return nil
+}
+
+// checkRenamedVPCs finds a VPC that a term names, and that now has another name. The status then keeps its subnets:
+// they are how the next pass knows, and to go on without them would drift their nodes.
+func checkRenamedVPCs(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNodeClass, vpcs []oxide.VPC) error {
+	for _, used := range nodeClass.Status.Subnets {
+		_, exists := find(vpcs, used.VPC)
+		if exists || !slices.ContainsFunc(nodeClass.Spec.SubnetSelectorTerms, func(term v1alpha1.SubnetSelectorTerm) bool { return term.VPC == used.VPC }) {
+			continue
+		}
+		for _, vpc := range vpcs {
+			subnets, err := l.listSubnets(ctx, vpc.ID)
+			if err != nil {
+				return fmt.Errorf("listing the subnets of VPC %s: %w", vpc.Name, err)
+			}
+			if _, found := find(subnets, used.ID); found {
+				return problemf("VPCRenamed", "VPC %s has been renamed to %s. In subnetSelectorTerms, set vpc to that name, or to its ID %s, which follows a rename. No node is replaced.",
+					used.VPC, vpc.Name, vpc.ID)
+			}
+		}
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 )
 
 // problem is something that the user must fix. Any other error of a step is a failure to find out.
@@ -25,23 +27,36 @@ func problemf(reason, format string, args ...any) error {
 
 // resolve runs every step. Each writes its part of the status only when it has a whole answer.
 func (c *Controller) resolve(ctx context.Context, nodeClass *v1alpha1.OxideNodeClass) {
-	l := c.lookups
 	// An edit often follows a change on the rack, so it is answered from fresh reads.
-	l.maxAge = 0
+	l := &lookups{memos: c.memos}
 	if ready := nodeClass.StatusConditions(status.WithObservedOnly()).Root(); ready != nil && ready.ObservedGeneration == nodeClass.Generation {
 		l.maxAge = c.pace(nodeClass)
 	}
-	report := func(conditionType string, err error) { c.report(ctx, nodeClass, conditionType, err) }
-	joining := func(err error) { report(v1alpha1.ConditionNodesJoining, err) }
+	run := func(conditionType string, step func() error) {
+		c.report(ctx, nodeClass, conditionType, recovering(ctx, step))
+	}
+	joining := func(err error) { c.report(ctx, nodeClass, v1alpha1.ConditionNodesJoining, err) }
 
-	report(v1alpha1.ConditionImageReady, resolveImage(ctx, l, nodeClass, joining))
-	report(v1alpha1.ConditionSubnetsReady, resolveSubnets(ctx, l, nodeClass))
-	report(v1alpha1.ConditionDataDisksReady, resolveDataDisks(ctx, l, nodeClass))
-	report(v1alpha1.ConditionSSHKeysReady, resolveSSHKeys(ctx, l, nodeClass))
-	report(v1alpha1.ConditionIPPoolsReady, resolveIPPools(ctx, l, nodeClass))
-	report(v1alpha1.ConditionAntiAffinityGroupsReady, resolveGroups(ctx, l, nodeClass))
-	report(v1alpha1.ConditionBootstrapReady, validateBootstrap(ctx, c.Bootstrap, nodeClass))
-	report(v1alpha1.ConditionKubeletSupported, checkKubeletSkew(ctx, l, c.Version, nodeClass))
+	run(v1alpha1.ConditionImageReady, func() error { return resolveImage(ctx, l, nodeClass, joining) })
+	run(v1alpha1.ConditionSubnetsReady, func() error { return resolveSubnets(ctx, l, nodeClass) })
+	run(v1alpha1.ConditionDataDisksReady, func() error { return resolveDataDisks(ctx, l, nodeClass) })
+	run(v1alpha1.ConditionSSHKeysReady, func() error { return resolveSSHKeys(ctx, l, nodeClass) })
+	run(v1alpha1.ConditionIPPoolsReady, func() error { return resolveIPPools(ctx, l, nodeClass) })
+	run(v1alpha1.ConditionAntiAffinityGroupsReady, func() error { return resolveGroups(ctx, l, nodeClass) })
+	run(v1alpha1.ConditionBootstrapReady, func() error { return validateBootstrap(ctx, c.Bootstrap, nodeClass) })
+	run(v1alpha1.ConditionKubeletSupported, func() error { return checkKubeletSkew(ctx, l, c.Version, nodeClass) })
+}
+
+// recovering turns a panic into a false condition, so that no launch meets the same panic.
+// Its value goes only to the log, since status is read more widely.
+func recovering(ctx context.Context, step func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			log.FromContext(ctx).Error(errors.New(bootstrap.Redact(fmt.Sprint(value))), "a check panicked", "stack", string(debug.Stack()))
+			err = problemf("InternalError", "The provider panicked while checking this NodeClass. Undo its last change, and report the stack in the provider's log.")
+		}
+	}()
+	return step()
 }
 
 func (c *Controller) report(ctx context.Context, nodeClass *v1alpha1.OxideNodeClass, conditionType string, err error) {
