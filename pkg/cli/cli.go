@@ -4,7 +4,8 @@
 // project, all of a cluster's instances seem to be gone. So a command that needs both gets them from app.connect, which
 // compares them with what the installed controllers use.
 //
-// A command reads, hands what it read to a package below, and prints the result. Only teardown changes the cluster or the rack.
+// A command reads, hands what it read to a package below, and prints the result. Only teardown changes the rack, and
+// beside it only pause and resume change the cluster.
 package cli
 
 import (

@@ -36,7 +36,11 @@ func printStatus(ctx context.Context, a *app) error {
 	if err := s.kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}); err != nil {
 		return fmt.Errorf("listing pods that have no node: %w", err)
 	}
-	facts.Pods = pods.Items
+	var volumes corev1.PersistentVolumeList
+	if err := s.kube.List(ctx, &volumes); err != nil {
+		a.warn(fmt.Sprintf("a pod may be pending for its volume, but volumes cannot be listed: %v", err))
+	}
+	facts.Pods, facts.Volumes = pods.Items, volumes.Items
 	if facts.Events, err = cluster.ReadEvents(ctx, s.kube); err != nil {
 		return err
 	}

@@ -31,26 +31,24 @@ func teardownCommand(a *app) *cobra.Command {
 It deletes the LoadBalancer Services, then the NodePools, and waits until the cluster's addresses,
 firewall rules, instances, disks and groups are gone. With --cluster-id it deletes those itself.
 
-It lists what it would delete and asks first. Borrowed and kept addresses stay, and so does all
-that lacks the cluster's mark, such as its control plane. You can interrupt it and run it again.`,
+It lists what it would delete and asks first. The nodes' data disks go with them. Disks that were
+kept from dead nodes stay, as do borrowed and kept addresses, and all that lacks the cluster's mark,
+such as its control plane. A pause does not hold it up. You can interrupt it and run it again.`,
 		Example: `  # Before destroying the cluster
   kubectl oxide teardown
 
   # After a cluster was destroyed without that
   kubectl oxide teardown --project k8s --list
   kubectl oxide teardown --project k8s --cluster-id ID`,
-		PreRunE: func(command *cobra.Command, _ []string) error {
+		PreRunE: func(command *cobra.Command, args []string) error {
 			// An unset shell variable must not turn the clean-up of a dead cluster into that of the live one.
 			if command.Flags().Changed("cluster-id") && strings.TrimSpace(o.ClusterID) == "" {
 				return errors.New("--cluster-id is empty")
 			}
-			if command.Flags().Changed("namespace") {
-				return errors.New("teardown covers the whole cluster, so it takes no --namespace")
-			}
 			if o.Timeout < 0 {
 				return errors.New("--timeout must not be negative")
 			}
-			return nil
+			return refuseNamespace(command, args)
 		},
 		RunE: action(o.run),
 	}
@@ -62,6 +60,7 @@ that lacks the cluster's mark, such as its control plane. You can interrupt it a
 	flags.BoolVar(&o.list, "list", false, "Only list the cluster IDs found in the project")
 	flags.StringVar(&o.ClusterID, "cluster-id", "", "Clean up after this cluster, which is gone")
 	flags.BoolVar(&o.Force, "force", false, "Also delete running instances that no NodeClaim stands for, and addresses in use")
+	flags.BoolVar(&o.DeleteKeptDisks, "delete-kept-disks", false, "Also delete the data disks that were kept from dead nodes")
 	command.MarkFlagsMutuallyExclusive("list", "cluster-id")
 	command.MarkFlagsMutuallyExclusive("skip-drain", "cluster-id")
 	return command
@@ -90,6 +89,7 @@ func (o *teardownOptions) run(ctx context.Context) error {
 	if err := connect(ctx); err != nil {
 		return err
 	}
+	o.Clock = o.clock
 	plan, err := o.Plan(ctx)
 	if err != nil {
 		return err
@@ -111,7 +111,7 @@ func (o *teardownOptions) run(ctx context.Context) error {
 	if err := o.approve(ctx, plan); err != nil {
 		return err
 	}
-	o.Clock, o.Progress = o.clock, teardown.ProgressTo(o.ErrOut, plan)
+	o.Progress = teardown.ProgressTo(o.ErrOut, plan)
 	result, err := o.Run(ctx, plan)
 	if err != nil {
 		return err

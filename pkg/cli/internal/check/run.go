@@ -10,6 +10,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
@@ -30,7 +31,11 @@ type facts struct {
 	identity  oxide.Identity
 	inventory project.Inventory
 	network   project.Network
+	events    cluster.Events
+	eventsErr error
 	now       time.Time
+	// providerTooOld is set if the provider cannot heed a pause.
+	providerTooOld bool
 }
 
 // Run makes the checks.
@@ -44,6 +49,7 @@ func (c Checker) Run(ctx context.Context) Report {
 		return report
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
+	report.add(f.pause(), f.breakers(), f.heldNodes(), f.dataDisks(projectRead))
 	return report
 }
 
@@ -55,6 +61,8 @@ func (c Checker) readCluster(ctx context.Context, f *facts) error {
 	if f.installed, err = cluster.ReadInstallation(ctx, kube); err != nil {
 		return err
 	}
+	f.events, f.eventsErr = cluster.ReadEvents(ctx, kube)
+	f.providerTooOld = pausing.IsTooOld(ctx, kube, f.installed.Provider)
 	f.Cluster, err = cluster.Read(ctx, kube)
 	return err
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/awslabs/operatorpkg/status"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -57,6 +56,7 @@ func isOxide(ref *karpv1.NodeClassReference) bool { return ref != nil && ref.Gro
 // Cluster is a cluster at one moment.
 type Cluster struct {
 	Owners
+	Safeguards
 	Nodes       []corev1.Node
 	NodeClasses []v1alpha1.OxideNodeClass
 	DaemonSets  []appsv1.DaemonSet
@@ -84,17 +84,22 @@ func Read(ctx context.Context, kube client.Reader) (Cluster, error) {
 	if err := list(ctx, kube, &nodes, &classes, &daemonSets); err != nil {
 		return Cluster{}, err
 	}
-	c := Cluster{owners, nodes.Items, classes.Items, daemonSets.Items, map[client.ObjectKey]map[string]string{}}
+	safeguards, err := ReadSafeguards(ctx, kube)
+	if err != nil {
+		return Cluster{}, err
+	}
+	c := Cluster{owners, safeguards, nodes.Items, classes.Items, daemonSets.Items, map[client.ObjectKey]map[string]string{}}
 	keys := []client.ObjectKey{kubeadmConfig, clusterInfo, proxyConfig}
 	if key, found := c.ciliumConfig(); found {
 		keys = append(keys, key)
 	}
 	for _, key := range keys {
-		var configMap corev1.ConfigMap
-		if err := kube.Get(ctx, key, &configMap); err == nil {
+		configMap, err := readConfigMap(ctx, kube, key)
+		if err != nil {
+			return Cluster{}, err
+		}
+		if configMap != nil {
 			c.Settings[key] = configMap.Data
-		} else if !apierrors.IsNotFound(err) {
-			return Cluster{}, fmt.Errorf("reading ConfigMap %s: %w", key, err)
 		}
 	}
 	return c, nil

@@ -142,22 +142,30 @@ func (f Facts) latestKarpenterEvents() map[types.UID]*corev1.Event {
 var tooBig = regexp.MustCompile(`(no instance type has enough resources), requirements=[^{]*resources=`)
 
 func (f Facts) podReason(pod *corev1.Pod, event *corev1.Event) string {
-	switch {
+	switch tied := f.volumeReason(pod); {
 	case len(pod.Spec.SchedulingGates) > 0:
 		return "has the scheduling gate " + pod.Spec.SchedulingGates[0].Name
+	case tied != "":
+		return tied
 	case len(f.NodePools) == 0:
 		return "no node fits, and there is no NodePool to make one: see `kubectl oxide init`"
 	case event != nil && event.Reason == events.Nominated:
 		return "a node is on its way"
 	case event != nil:
 		return tooBig.ReplaceAllString(strings.TrimPrefix(event.Message, "Failed to schedule pod, "), "$1 for ") + f.quotaHint(pod)
-	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Message != "" {
-			return condition.Message + f.quotaHint(pod)
-		}
+	case schedulerMessage(pod) != "":
+		return schedulerMessage(pod) + f.quotaHint(pod)
 	}
 	return "has not been looked at yet"
+}
+
+func schedulerMessage(pod *corev1.Pod) string {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled {
+			return condition.Message
+		}
+	}
+	return ""
 }
 
 // quotaHint is needed because Karpenter knows only that shapes are unavailable, and not why.

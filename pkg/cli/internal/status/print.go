@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
 )
 
-// Print writes the four sections.
+// Print leaves out the sections about what is unusual while they are empty.
 func (s Status) Print(page *output.Page) {
 	page.Linef("Cluster %s, in project %s at %s", s.ClusterID, s.Project, s.Host)
+	s.printAlarms(page)
 	page.Heading("Quota")
 	page.Table([][]string{
 		{"", "", output.FirstCell + " OURS", output.SecondCell + " OTHERS", output.EmptyCell + " FREE", "TOTAL"},
@@ -31,17 +35,71 @@ func (s Status) Print(page *output.Page) {
 	}
 	section(page, "Addresses", addresses)
 
+	s.printHeld(page)
+	s.printKeptDisks(page)
+
 	page.Heading("Pending")
 	if len(s.Pending) == 0 {
 		page.Linef("  nothing")
 	}
 	for _, p := range s.Pending {
-		subject := p.Kind + " " + p.Names[0]
-		if len(p.Names) > 1 {
-			subject = output.Count(len(p.Names), p.Kind) + ": " + output.Some(p.Names)
-		}
-		page.Linef("  %s\n    %s", page.Styled(output.Yellow, subject), output.Plain(p.Reason))
+		entry(page, subject(p.Kind, p.Names), p.Reason)
 	}
+}
+
+func (s Status) printAlarms(page *output.Page) {
+	if !s.Pause.Active && s.Clone == "" && len(s.Breakers) == 0 {
+		return
+	}
+	page.Heading("Halted")
+	if s.Pause.Active {
+		entry(page, "Pause", "Deletions are "+s.Pause.String())
+	}
+	if s.Clone != "" {
+		entry(page, clone.Reason, s.Clone)
+	}
+	for _, breaker := range s.Breakers {
+		entry(page, breaker.Reason, breaker.Message)
+	}
+}
+
+func (s Status) printHeld(page *output.Page) {
+	if len(s.Held) > 0 {
+		page.Heading("Held nodes")
+	}
+	for _, group := range s.Held {
+		title := fmt.Sprintf("%s: %s", subject("Node", group.Names), group.Reason)
+		if !group.Until.IsZero() {
+			title += " until " + output.When(group.Until, s.now)
+		}
+		entry(page, title, group.Message)
+	}
+}
+
+func (s Status) printKeptDisks(page *output.Page) {
+	if len(s.KeptDisks) == 0 {
+		return
+	}
+	rows := [][]string{{"DISK", "SIZE", "NODE", "POOL", "AGE", "TO DELETE IT"}}
+	for _, disk := range s.KeptDisks {
+		age := "-"
+		if !disk.Since.IsZero() {
+			age = duration.HumanDuration(s.now.Sub(disk.Since))
+		}
+		rows = append(rows, []string{disk.Name, output.Size(disk.Size), cmp.Or(disk.Node, "-"), cmp.Or(disk.NodePool, "-"), age, disk.DeleteCommand})
+	}
+	section(page, "Kept disks", rows)
+}
+
+func subject(kind string, names []string) string {
+	if len(names) == 1 {
+		return kind + " " + names[0]
+	}
+	return output.Count(len(names), kind) + ": " + output.Some(names)
+}
+
+func entry(page *output.Page, title, text string) {
+	page.Linef("  %s\n    %s", page.Styled(output.Yellow, output.Plain(title)), output.Plain(text))
 }
 
 func (s Share) row(name string, format func(int64) string) []string {

@@ -13,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -26,6 +27,7 @@ type Facts struct {
 	Inventory                project.Inventory
 	Utilization              oxide.Utilization
 	Pods                     []corev1.Pod
+	Volumes                  []corev1.PersistentVolume
 	Events                   cluster.Events
 	Now                      time.Time
 }
@@ -39,6 +41,15 @@ type Status struct {
 	Nodes     []NodeGroup `json:"nodes"`
 	Addresses []Address   `json:"addresses"`
 	Pending   []Pending   `json:"pending"`
+
+	Pause pausing.State `json:"pause"`
+	// Clone is set while another live cluster has this one's ID.
+	Clone     string              `json:"clone,omitempty"`
+	Breakers  []cluster.Breaker   `json:"breakers"`
+	Held      []cluster.HeldNodes `json:"held"`
+	KeptDisks []cluster.KeptDisk  `json:"keptDisks"`
+
+	now time.Time
 }
 
 // Quota is the silo's. Memory and storage are in bytes.
@@ -87,6 +98,10 @@ func Summarize(f Facts) Status {
 	}
 	ours, quota := f.Inventory.Usage(f.ClusterID, instances), f.Utilization.Capacity
 	others, free := project.Minus(f.Utilization.Provisioned, ours), project.Minus(quota, f.Utilization.Provisioned)
+	var clone string
+	if f.Clone.Active(f.ClusterID, f.Now) {
+		clone = f.Clone.Message()
+	}
 	return Status{
 		ClusterID: f.ClusterID, Project: f.Project, Host: f.Host,
 		Quota: Quota{
@@ -97,6 +112,12 @@ func Summarize(f Facts) Status {
 		Nodes:     groupNodes(nodes),
 		Addresses: f.addresses(nodes),
 		Pending:   f.pending(),
+		Pause:     pausing.StateOf(f.StoredPause, f.Now),
+		Clone:     clone,
+		Breakers:  f.OpenBreakers(f.Events, f.Now),
+		Held:      f.Held(),
+		KeptDisks: f.KeptDisks(f.Inventory),
+		now:       f.Now,
 	}
 }
 

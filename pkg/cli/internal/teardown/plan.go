@@ -50,20 +50,29 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	if now.Clone.Active(t.ClusterID, t.Clock.Now()) {
+		return Plan{}, Refuse("the other cluster may be using what this would delete. %s", now.Clone.Message())
+	}
 	plan := Plan{ClusterID: t.ClusterID, Project: identity.Project.Name, Host: t.Rack.Host(), Delete: []Item{}, Stay: []Item{}}
 	objects := now.objects()
 	plan.Delete = append(plan.Delete, objects...)
-	goes, kept := resourcesOf(now.inventory, t.ClusterID)
+	goes, kept := t.resources(now)
 	for _, item := range slices.Concat(now.inherited(), goes) {
 		owned := slices.ContainsFunc(objects, func(object Item) bool { return object.ID == string(item.mark.UID) })
 		if t.Kube != nil && !owned {
 			item.Owner += " (not in the cluster)"
 		}
-		if item.Kind == Address && now.asksToKeep(item.mark) {
+		switch why := t.whyKept(now, item, goes); {
+		case item.Kind == Address && now.asksToKeep(item.mark):
 			kept = append(kept, item)
-		} else {
+		case why != "" && !t.DeleteKeptDisks:
+			plan.Stay = append(plan.Stay, item.because(why+"; --delete-kept-disks deletes it"))
+		default:
 			plan.Delete = append(plan.Delete, item)
 		}
+	}
+	if now.StoredPause != nil {
+		plan.Delete = append(plan.Delete, objectItem(Pause, now.StoredPause))
 	}
 	for _, item := range kept {
 		plan.Stay = append(plan.Stay, item.because("kept by "+string(servicespec.KeepFloatingIP)))
@@ -77,6 +86,26 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 		plan.Stay = append(plan.Stay, objectItem(Service, &now.foreign[i]).because("not served by the CCM"))
 	}
 	return plan, nil
+}
+
+// resources leaves out the probes for a clone while the controllers that make and remove them still run.
+func (t *Teardown) resources(now snapshot) (goes, kept []Item) {
+	goes, kept = resourcesOf(now.inventory, t.ClusterID)
+	return slices.DeleteFunc(goes, func(item Item) bool { return t.Kube != nil && item.mark.Kind == ownership.Probe }), kept
+}
+
+// DataLoss says what is lost for good, or returns "".
+func (p Plan) DataLoss() string {
+	var names []string
+	for _, item := range p.Delete {
+		if item.Data {
+			names = append(names, item.Name)
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("This deletes %s and all the data there, local PersistentVolumes included: %s.", output.Count(len(names), "data disk"), output.Some(names))
 }
 
 func (p Plan) keeps(item Item) bool {
@@ -101,6 +130,7 @@ func (p Plan) CheckIdle() error {
 // snapshot is the cluster and the rack at one moment.
 type snapshot struct {
 	cluster.Owners
+	cluster.Safeguards
 	inventory project.Inventory
 	// foreign are the LoadBalancer Services that are not among the owners, as something else serves them.
 	foreign []corev1.Service
@@ -110,6 +140,9 @@ type snapshot struct {
 func (t *Teardown) readSnapshot(ctx context.Context) (now snapshot, err error) {
 	if t.Kube != nil {
 		if now.Owners, err = cluster.ReadOwners(ctx, t.Kube); err != nil {
+			return snapshot{}, err
+		}
+		if now.Safeguards, err = cluster.ReadSafeguards(ctx, t.Kube); err != nil {
 			return snapshot{}, err
 		}
 	}

@@ -32,6 +32,9 @@ func (p Plan) Print(page *output.Page) {
 		page.Heading("To stay: " + Summary(p.Stay))
 		printItems(page, p.Stay, func(item Item) []string { return []string{item.Detail, item.Reason} })
 	}
+	if loss := p.DataLoss(); loss != "" {
+		page.Linef("\n%s", page.Styled(output.Red, loss))
+	}
 	page.Linef("")
 }
 
@@ -43,6 +46,9 @@ func (r Result) Print(page *output.Page) {
 		return
 	case Done:
 		page.Linef("%s Nothing of cluster %s is left to delete in project %s.", page.Styled(output.Green, "Done."), r.ClusterID, r.Project)
+		if kept := only(r.Stay, Disk); len(kept) > 0 {
+			page.Linef("Still kept: %s. Delete each with `oxide disk delete`, or all with --delete-kept-disks.", output.Count(len(kept), "disk"))
+		}
 		return
 	case TimedOut:
 		page.Heading("Timed out. Still there:")

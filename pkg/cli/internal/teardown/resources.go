@@ -25,15 +25,21 @@ const (
 	Instance  Kind = "instance"
 	Disk      Kind = "disk"
 	Group     Kind = "group"
+	Pause     Kind = "pause"
 )
 
-var kinds = []Kind{Service, NodePool, NodeClaim, Address, Rule, Instance, Disk, Group}
+var kinds = []Kind{Service, NodePool, NodeClaim, Address, Rule, Instance, Disk, Group, Pause}
 
 // ownerKinds says which kind of owner a mark must name to count on each kind of resource.
 var ownerKinds = map[Kind]ownership.Kind{
 	Address: ownership.Service, Rule: ownership.Service,
 	Instance: ownership.NodeClaim, Disk: ownership.NodeClaim,
 	Group: ownership.NodePool,
+}
+
+// counts reports whether a mark is one that a controller puts on this kind of resource.
+func (k Kind) counts(mark ownership.Mark) bool {
+	return mark.Kind == ownerKinds[k] || (k == Group && mark.Kind == ownership.Probe)
 }
 
 // Item is an object in the cluster or a resource on the rack.
@@ -48,6 +54,8 @@ type Item struct {
 	Detail string `json:"detail,omitempty"`
 	// InUse is set on an instance that runs, and on an address that one holds.
 	InUse bool `json:"inUse,omitempty"`
+	// Data is set on a disk other than a boot disk.
+	Data bool `json:"data,omitempty"`
 	// Reason says why the item stays, or what blocks it.
 	Reason string `json:"reason,omitempty"`
 
@@ -65,8 +73,11 @@ func (i Item) because(reason string) Item {
 func marked(inventory project.Inventory) []Item {
 	var items []Item
 	add := func(item Item, description string) {
-		if mark, ok := ownership.ParseMark(description); ok && mark.Kind == ownerKinds[item.Kind] {
+		if mark, ok := ownership.ParseMark(description); ok && item.Kind.counts(mark) {
 			item.mark, item.Owner = mark, string(mark.Kind)+" "+mark.Name
+			if item.Data = item.isDataDisk(); item.Data {
+				item.Detail += " data disk"
+			}
 			items = append(items, item)
 		}
 	}

@@ -31,6 +31,8 @@ type Teardown struct {
 	Force bool
 	// SkipDrain lets Karpenter delete pods whatever their disruption budgets say.
 	SkipDrain bool
+	// DeleteKeptDisks includes the data disks that had outlived their nodes before teardown began.
+	DeleteKeptDisks bool
 	// Progress is called with what remains after every look.
 	Progress func(elapsed time.Duration, remaining []Item)
 }
@@ -124,7 +126,7 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 		return nil, err
 	}
 	objects := now.objects()
-	resources, _ := resourcesOf(now.inventory, t.ClusterID)
+	resources, _ := t.resources(now)
 	resources = slices.DeleteFunc(resources, plan.keeps)
 	state := &attempt{remaining: append(slices.Clone(objects), resources...)}
 	for i, item := range state.remaining {
@@ -138,6 +140,12 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 		return state, nil
 	case len(objects) > 0:
 		return state, t.deleteOwners(ctx, now.Owners)
+	case len(resources) == 0 && now.StoredPause != nil:
+		// The pause holds back no person's deletion, and protects what is left if teardown stops half way.
+		if err := t.delete(ctx, Pause, now.StoredPause); err != nil {
+			return &attempt{remaining: []Item{objectItem(Pause, now.StoredPause)}}, err
+		}
+		return state, nil
 	case !t.Force && slices.ContainsFunc(resources, func(item Item) bool { return item.InUse }):
 		return blockAll(resources), nil
 	}

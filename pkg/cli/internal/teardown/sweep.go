@@ -29,8 +29,8 @@ type sweeper struct {
 
 // mayDelete goes by the mark in a description that was just read.
 func (s sweeper) mayDelete(kind Kind, description string) bool {
-	mark, ours := ownership.Ours(description, s.clusterID, ownerKinds[kind])
-	return ours && !mark.Keep
+	mark, marked := ownership.ParseMark(description)
+	return marked && mark.Cluster == s.clusterID && kind.counts(mark) && !mark.Keep
 }
 
 // sweep takes one step on each resource. Kinds go in order, since each frees the next.
