@@ -33,7 +33,7 @@ linters:
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg
               desc: the simulated rack shares no logic with the product
         # The provider's layers. Each may import only those below it. A trailing $ matches one package alone.
-        #   cloudprovider, controllers > corepatch > offering, instance > launchtemplate > capacity, bootstrap, drift, instancetype
+        #   cloudprovider, controllers > corepatch > offering, instance > launchtemplate, nodedata > capacity, bootstrap, drift, instancetype
         provider-base:
           list-mode: lax
           files: ["**/pkg/operator/internal/bootstrap/**", "**/pkg/operator/internal/capacity/**", "**/pkg/operator/internal/drift/**", "**/pkg/operator/internal/instancetype/**", "!$test"]
@@ -51,6 +51,14 @@ linters:
           deny:
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/
               desc: launchtemplate is below offering and instance
+        provider-nodedata:
+          list-mode: lax
+          files: ["**/pkg/operator/internal/nodedata/**", "!$test"]
+          allow:
+            - github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/drift$
+          deny:
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/
+              desc: what a node holds does not depend on how it is launched or healed
         provider-offering-and-instance:
           list-mode: lax
           files: ["**/pkg/operator/internal/offering/**", "**/pkg/operator/internal/instance/**", "!$test"]
@@ -95,6 +103,7 @@ linters:
             - github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance$
             - github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype$
             - github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate$
+            - github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/nodedata$
             - github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering$
           deny:
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/keptdisks"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -30,6 +32,9 @@ var ErrNotOurs = errors.New("the instance is not this NodeClaim's, and is left a
 
 // Terminator removes an owner's instance and disks, one step at a time.
 type Terminator struct {
+	// Kept, if set before the first removal, returns the disks that outlive their owner.
+	Kept func(ctx context.Context) (keptdisks.Set, error)
+
 	inventory *inventory.Inventory
 	clock     clock.PassiveClock
 	freed     func(claim types.UID)
@@ -45,7 +50,7 @@ func NewTerminator(inv *inventory.Inventory, clk clock.PassiveClock, freed func(
 }
 
 // Terminate takes every step that the rack allows now, and never waits. Call it until it is done, which it is once
-// the instance and the owner's disks are gone. With an empty instanceID the instance is found by its name.
+// the instance and the owner's disks, but for kept ones, are gone. With an empty instanceID the instance is found by its name.
 func (t *Terminator) Terminate(ctx context.Context, owner ownership.Mark, instanceID string) (done bool, err error) {
 	return t.terminate(ctx, owner, instanceID, false)
 }
@@ -164,6 +169,13 @@ func (t *Terminator) removeDisks(ctx context.Context, owner ownership.Mark) (boo
 	})
 	if err != nil {
 		return false, fmt.Errorf("listing disks: %w", err)
+	}
+	if len(disks) > 0 && t.Kept != nil {
+		kept, err := t.Kept(ctx)
+		if err != nil {
+			return false, err
+		}
+		disks = slices.DeleteFunc(disks, func(disk oxide.Disk) bool { return kept.Has(disk.ID) })
 	}
 	done := true
 	for _, disk := range disks {

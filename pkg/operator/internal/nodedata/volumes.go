@@ -1,0 +1,131 @@
+package nodedata
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// tiedVolumes returns, by node name, the bound volumes that no other node could ever satisfy.
+//
+// No future node can satisfy a volume if each term of its affinity names nodes one by one. It is tied once only one
+// of those is left, so that a roll takes all but the last replica of a volume that lists several.
+func tiedVolumes(volumes []corev1.PersistentVolume, nodes []corev1.Node, claims []karpv1.NodeClaim) map[string][]string {
+	t := newTopology(nodes, claims)
+	tied := map[string][]string{}
+	for i := range volumes {
+		volume := &volumes[i]
+		if affinity := volume.Spec.NodeAffinity; volume.Status.Phase == corev1.VolumeBound && affinity != nil && affinity.Required != nil {
+			for node := range t.lastNodes(affinity.Required.NodeSelectorTerms) {
+				tied[node] = append(tied[node], volume.Name)
+			}
+		}
+	}
+	for _, names := range tied {
+		slices.Sort(names)
+	}
+	return tied
+}
+
+// topology knows which labels tell one node from all others.
+type topology struct {
+	nodes []corev1.Node
+	// names includes those of claims whose Node is missing. Leaving are those that are being deleted.
+	names, leaving sets.Set[string]
+	// launched are the label keys that Karpenter would give to a new node too.
+	launched sets.Set[string]
+	// byLabel maps a key and a value to a node's name. It holds nil for a key whose value nodes can share.
+	byLabel map[string]map[string]string
+}
+
+func newTopology(nodes []corev1.Node, claims []karpv1.NodeClaim) *topology {
+	t := &topology{nodes: nodes, names: sets.New[string](), leaving: sets.New[string](), launched: sets.New[string](), byLabel: map[string]map[string]string{}}
+	for i := range nodes {
+		t.names.Insert(nodes[i].Name)
+	}
+	for i := range claims {
+		claim := &claims[i]
+		t.names.Insert(claim.Status.NodeName)
+		if !claim.DeletionTimestamp.IsZero() {
+			t.leaving.Insert(claim.Status.NodeName)
+		}
+		for key := range claim.Labels {
+			t.launched.Insert(key)
+		}
+	}
+	t.names.Delete("")
+	return t
+}
+
+// lastNodes returns the nodes that a volume with this affinity cannot do without.
+func (t *topology) lastNodes(terms []corev1.NodeSelectorTerm) sets.Set[string] {
+	named := sets.New[string]()
+	for _, term := range terms {
+		nodes, closed := t.namedBy(term)
+		if !closed {
+			return nil
+		}
+		named.Insert(nodes...)
+	}
+	switch staying := named.Difference(t.leaving); staying.Len() {
+	case 0:
+		return named
+	case 1:
+		return staying
+	}
+	return nil
+}
+
+// namedBy returns the nodes that a term names, and whether it admits no others.
+func (t *topology) namedBy(term corev1.NodeSelectorTerm) (nodes []string, closed bool) {
+	for _, requirement := range slices.Concat(term.MatchFields, term.MatchExpressions) {
+		byValue := t.perNode(requirement.Key)
+		if requirement.Operator != corev1.NodeSelectorOpIn || byValue == nil {
+			continue
+		}
+		for _, value := range requirement.Values {
+			if name, found := byValue[value]; found {
+				nodes = append(nodes, name)
+			} else if t.names.Has(value) {
+				// A Node that is missing, or has just registered again, lacks its labels.
+				nodes = append(nodes, value)
+			}
+		}
+		return nodes, true
+	}
+	return nil, false
+}
+
+func (t *topology) perNode(key string) map[string]string {
+	byValue, known := t.byLabel[key]
+	if !known {
+		byValue = t.index(key)
+		t.byLabel[key] = byValue
+	}
+	return byValue
+}
+
+// index judges a key by its values, because each storage driver has its own, such as topology.topolvm.io/node.
+func (t *topology) index(key string) map[string]string {
+	isName := key == corev1.LabelHostname || key == metav1.ObjectNameField
+	isPlace := strings.HasSuffix(key, "zone") || strings.HasSuffix(key, "region") || strings.HasSuffix(key, "rack")
+	if !isName && (isPlace || t.launched.Has(key) || karpv1.WellKnownLabels.Has(key)) {
+		return nil
+	}
+	byValue := map[string]string{}
+	for i := range t.nodes {
+		value, labelled := t.nodes[i].Labels[key]
+		if !labelled {
+			continue
+		}
+		if _, shared := byValue[value]; shared && !isName {
+			return nil
+		}
+		byValue[value] = t.nodes[i].Name
+	}
+	return byValue
+}
