@@ -63,6 +63,7 @@ func newClient(objects ...client.Object) client.WithWatch {
 		WithStatusSubresource(&karpv1.NodeClaim{}).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).
+		WithIndex(&karpv1.NodeClaim{}, "status.providerID", func(o client.Object) []string { return []string{o.(*karpv1.NodeClaim).Status.ProviderID} }).
 		WithIndex(&storagev1.VolumeAttachment{}, "spec.nodeName", func(client.Object) []string { return nil }).
 		WithObjects(objects...).Build()
 }
@@ -116,7 +117,7 @@ func (c *core) claim(requirements []karpv1.NodeSelectorRequirementWithMinValues)
 	return &karpv1.NodeClaim{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(c.Clock.Now()),
-			Labels: map[string]string{karpv1.NodePoolLabelKey: c.pool.Name},
+			Labels: map[string]string{karpv1.NodePoolLabelKey: c.pool.Name, karpv1.NodeClassLabelKey(c.pool.Spec.Template.Spec.NodeClassRef.GroupKind()): c.class.Name},
 		},
 		Spec: karpv1.NodeClaimSpec{NodeClassRef: c.pool.Spec.Template.Spec.NodeClassRef, Requirements: requirements},
 	}
