@@ -183,6 +183,27 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: "oxide-sim-karpenter-provider-oxide:healing"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.2.0
+rules:
+  # Which disks outlive their node, and which nodes died lately. RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-kept-disks, oxide-node-deaths]
+    verbs: [get, update]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: "oxide-sim-karpenter-provider-oxide:discovery"
   namespace: "kube-public"
   labels:
@@ -276,6 +297,23 @@ metadata:
     app.kubernetes.io/name: karpenter-provider-oxide
     app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:clone"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-sim-karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-sim-karpenter-provider-oxide:healing"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.2.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:healing"}
 subjects:
   - kind: ServiceAccount
     name: "oxide-sim-karpenter-provider-oxide"

@@ -70,7 +70,7 @@ func parse(args []string) (*settings, error) {
 	if s.version {
 		return s, nil
 	}
-	return s, errors.Join(rackErr, core.Parse(fs), s.launch.Validate(), s.validateBindAddress())
+	return s, errors.Join(rackErr, core.Parse(fs), s.launch.Validate(), s.health.Validate(), s.validateBindAddress())
 }
 
 func (s *settings) validateBindAddress() error {

@@ -21,6 +21,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
@@ -33,6 +34,9 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
+
+// healingWorkers is about as many nodes as one sled has.
+const healingWorkers = 16
 
 // wire adds Karpenter's controllers and ours to the manager.
 func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.Client, catalogue *instancetype.Catalogue) error {
@@ -55,7 +59,14 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		Settings: s.launch, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: registrations.BeforeDelete,
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 	})
-	core, err := coreControllers(ctx, op, provider)
+	pauses := pause.NewReader(op.KubernetesInterface.CoreV1(), clk)
+	healer := health.NewController(health.Config{
+		Settings: s.health, Kube: kube, Live: live, Inventory: inv, Quota: provider.Quota,
+		Pause: pauses.GetFresh, Cloned: clones.Detected, Workers: healingWorkers,
+		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
+	})
+	provider.Terminator.Kept = healer.Keeper.Kept
+	core, err := coreControllers(ctx, op, provider, healer)
 	if err != nil {
 		return err
 	}
@@ -67,10 +78,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		start.NewController(start.Config{Kube: kube, Launcher: provider.Launcher, Offerings: provider.Offerings, Recorder: recorder, ClusterID: clusterID}),
 		registrations,
 		jointoken.NewController(jointoken.Options{Client: kube, Reader: live, Clock: clk, ReportOnly: s.collection.ReportOnly}),
-		health.NewController(health.Config{
-			Settings: s.health, Kube: kube, Inventory: inv,
-			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
-		}),
+		healer,
 		garbagecollection.NewController(garbagecollection.Config{
 			Settings: s.collection, Kube: kube, Live: live, Inventory: inv, Terminator: provider.Terminator,
 			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
@@ -80,8 +88,8 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	return errors.Join(op.Add(provider.Quota), op.Add(clones), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
 }
 
-func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider) ([]controller.Controller, error) {
-	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(provider, op.GetClient()))
+func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider, healer *health.Controller) ([]controller.Controller, error) {
+	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(healer.Keeper.Decorate(provider), op.GetClient()))
 	overlaid := overlay.Decorate(measured, op.GetClient(), op.InstanceTypeStore)
 	matcher, err := nodehealth.NewRepairPolicyMatcher(ctx, overlaid)
 	if err != nil {
@@ -90,6 +98,7 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, provider *clou
 	cluster := state.NewCluster(op.Clock, op.GetClient(), overlaid, state.WithRepairPolicyMatcher(matcher))
 	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
 	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
+	kube = corepatch.ApproveDeletions(kube, healer.Approve)
 	return controllers.NewControllers(ctx, op.Manager, op.Clock, kube, op.EventRecorder,
 		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore), nil
 }

@@ -69,8 +69,36 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Too many nodes of a NodePool are down at once, so none is replaced.
+          summary: Too many nodes are down, at once or within the hour, so none is replaced.
           description: Find out whether the rack is being updated. Delete the NodeClaims of nodes that will not return.
+      - alert: OxideDataNodeDown
+        expr: max(oxide_health_data_node_down_seconds) > 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A node that holds data has been down for more than an hour.
+          description: Its DeadNodeHeld Event says when it will be replaced. Start its instance, or ask the rack's operator about its sled.
+      - alert: OxideDisksKept
+        expr: max(oxide_kept_disks) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Data disks have outlived their node, and take quota.
+          description: kubectl oxide status lists them. Recover what you need, and delete them.
+      - alert: OxideDriftedNodeHeld
+        expr: max(oxide_health_drifted_nodes_held) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A drifted node is not replaced, because a PersistentVolume is tied to it.
+          description: Its DriftedNodeHeld Event names the volume. Move the data, and delete the PersistentVolumeClaim.
+      - alert: OxideDeletionsPaused
+        expr: max(oxide_deletions_paused) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: No node has been deleted automatically for a day, because of a pause.
+          description: kubectl oxide status says why. A pause that cannot be read has no end; kubectl oxide resume removes it.
       - alert: OxideCollectionHalted
         expr: max by (reason) (oxide_gc_halted) > 0
         for: 5m

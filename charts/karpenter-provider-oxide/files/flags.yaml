@@ -22,6 +22,7 @@ flags:
 - gc-grace-period
 - gc-report-only
 - health-probe-port
+- hold-returned-node-for
 - ignore-dra-requests
 - instance-types-file-path
 - join-timeout
@@ -47,6 +48,7 @@ flags:
 - oxide-timeout
 - preference-policy
 - quota-reserve
+- replace-data-node-after
 - replace-dead-after
 - replace-stuck-after
 - scheduler-config

@@ -106,6 +106,17 @@ rules:
     resources: [configmaps]
     verbs: [create]
 ---
+{{ include "provider.role" (dict "root" . "name" (print $name ":healing") "namespace" "kube-system") }}
+rules:
+  # Which disks outlive their node, and which nodes died lately. RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-kept-disks, oxide-node-deaths]
+    verbs: [get, update]
+---
 {{ include "provider.role" (dict "root" . "name" (print $name ":discovery") "namespace" "kube-public") }}
 rules:
   - apiGroups: [""]

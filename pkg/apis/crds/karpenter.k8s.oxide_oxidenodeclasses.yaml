@@ -65,6 +65,7 @@ spec:
               autoRestartPolicy:
                 default: BestEffort
                 description: Whether the rack restarts an instance that has failed.
+                  The provider does so either way, after 20 seconds.
                 enum:
                 - BestEffort
                 - Never

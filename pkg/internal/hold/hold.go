@@ -31,10 +31,12 @@ const (
 	Paused Reason = "Paused"
 	// Annotated is a node that is down, and that a person's annotation keeps.
 	Annotated Reason = "Annotated"
+	// Returning is a node that is still down when another hold ends, and is given time to come back.
+	Returning Reason = "Returning"
 )
 
 // Reasons lists every Reason.
-var Reasons = []Reason{DataNodeDown, DataNodeReturned, LocalVolume, Halted, Paused, Annotated}
+var Reasons = []Reason{DataNodeDown, DataNodeReturned, LocalVolume, Halted, Paused, Annotated, Returning}
 
 // Hold is why a node is kept. The zero value is no hold.
 type Hold struct {

@@ -2,12 +2,14 @@ package faulttest_test
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -18,10 +20,12 @@ import (
 // Methods that the provider does not call are left to the nil interface.
 type cluster struct {
 	client.Client
-	nodeClass v1alpha1.OxideNodeClass
-	pools     []karpv1.NodePool
-	claims    []karpv1.NodeClaim
-	nodes     []corev1.Node
+	nodeClass  v1alpha1.OxideNodeClass
+	pools      []karpv1.NodePool
+	claims     []karpv1.NodeClaim
+	nodes      []corev1.Node
+	configMaps []corev1.ConfigMap
+	clock      clock.PassiveClock
 }
 
 func find[T any, P interface {
@@ -57,6 +61,8 @@ func (c *cluster) Get(_ context.Context, key client.ObjectKey, object client.Obj
 		return get(c.pools, key.Name, into)
 	case *corev1.Node:
 		return get(c.nodes, key.Name, into)
+	case *corev1.ConfigMap:
+		return get(c.configMaps, key.Name, into)
 	}
 	c.nodeClass.DeepCopyInto(object.(*v1alpha1.OxideNodeClass))
 	return nil
@@ -74,17 +80,34 @@ func (c *cluster) List(_ context.Context, list client.ObjectList, _ ...client.Li
 	return nil
 }
 
-// Patch and Delete do nothing for a process that has been killed.
+// Writes do nothing for a process that has been killed.
 func (c *cluster) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
 	if claim, ok := object.(*karpv1.NodeClaim); ok && ctx.Err() == nil {
-		find(c.claims, claim.Name).Annotations = claim.Annotations
+		find(c.claims, claim.Name).Annotations = maps.Clone(claim.Annotations)
+	}
+	if node, ok := object.(*corev1.Node); ok && ctx.Err() == nil {
+		node.DeepCopyInto(find(c.nodes, node.Name))
+	}
+	return ctx.Err()
+}
+
+func (c *cluster) Create(ctx context.Context, configMap client.Object, _ ...client.CreateOption) error {
+	if ctx.Err() == nil {
+		c.configMaps = append(c.configMaps, *configMap.(*corev1.ConfigMap))
+	}
+	return ctx.Err()
+}
+
+func (c *cluster) Update(ctx context.Context, configMap client.Object, _ ...client.UpdateOption) error {
+	if ctx.Err() == nil {
+		*find(c.configMaps, configMap.GetName()) = *configMap.(*corev1.ConfigMap)
 	}
 	return ctx.Err()
 }
 
 func (c *cluster) Delete(ctx context.Context, claim client.Object, _ ...client.DeleteOption) error {
 	if ctx.Err() == nil {
-		find(c.claims, claim.GetName()).DeletionTimestamp = new(metav1.Unix(1, 0))
+		find(c.claims, claim.GetName()).DeletionTimestamp = new(metav1.NewTime(c.clock.Now()))
 	}
 	return ctx.Err()
 }

@@ -3,5 +3,6 @@
 //
 // The provider can die, or lose a reply, between any two requests, and there are too many such places to test by hand.
 // So a history kills it at random ones, plays Karpenter's part, and checks each answer against the rack: nothing of
-// ours leaks, nothing alive is called gone, and nothing of others' is touched. A seed replays its history exactly.
+// ours leaks, no data is lost, nothing alive is called gone, and nothing of others' is touched. A seed replays its
+// history exactly.
 package faulttest

@@ -25,7 +25,7 @@ func (w *world) spoilRequests() {
 func (w *world) mishap() {
 	sled, victim := w.random.IntN(sleds), ownerOf(1+w.random.IntN(w.claimsMade+1)).InstanceName()
 	stuck := rack.Stuck{State: pick(w, rack.Creating, rack.Starting, rack.Stopping, rack.Failed), Name: "pool-*", Times: 1}
-	kind := pick(w, "stick", "stick", "crash", "power off", "reboot sled", "silence sled", "take quota", "lose access")
+	kind := pick(w, "stick", "stick", "crash", "power off", "reboot sled", "silence sled", "update", "update", "pause", "take quota", "lose access")
 	w.note("%s (sled %d, %s, %s)", kind, sled, victim, stuck.State)
 	switch kind {
 	case "stick":
@@ -38,6 +38,14 @@ func (w *world) mishap() {
 		_ = w.rack.RebootSled(sled)
 	case "silence sled":
 		_ = w.rack.SilenceSled(sled)
+	case "update":
+		update := rack.Update{Away: pick(w, 30*time.Second, 3*time.Minute, 32*time.Minute), Between: pick(w, 0, 2*time.Minute), Silent: pick(w, false, false, true)}
+		if length, err := w.rack.UpdateSleds(update); err == nil {
+			w.note("%+v", update)
+			w.updateEnds = w.clock.Now().Add(length)
+		}
+	case "pause":
+		w.pause.Until = w.clock.Now().Add(10 * time.Minute)
 	case "take quota":
 		w.rack.SetOtherUsage(rack.Resources{CPUs: w.random.IntN(40)})
 	case "lose access":

@@ -32,7 +32,7 @@ func TestRandomHistoriesEndClean(t *testing.T) {
 	catalogue := loadCatalogue(t)
 	// killedAt has every boundary that was reached, and whether a process ever died there.
 	killedAt := map[boundary]bool{}
-	var launches, removals uint64
+	var launches, removals, waits, kept uint64
 	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
 		w := newWorld(t, seed, catalogue)
 		odds := pick(w, 10, 40, 200)
@@ -46,13 +46,15 @@ func TestRandomHistoriesEndClean(t *testing.T) {
 		}
 		w.endClean()
 		launches, removals = launches+uint64(w.launches), removals+uint64(w.removals)
+		waits, kept = waits+uint64(w.data.waits), kept+uint64(w.data.kept)
 	}
-	t.Logf("%d histories, %d launches, %d removals, %d kinds of boundary", *histories, launches, removals, len(killedAt))
+	t.Logf("%d histories, %d launches, %d removals, %d waits for a data node, %d disks kept, %d kinds of boundary",
+		*histories, launches, removals, waits, kept, len(killedAt))
 	if *histories < 2000 {
 		return
 	}
-	if launches < *histories || removals < *histories {
-		t.Errorf("only %d launches and %d removals: the histories prove little", launches, removals)
+	if launches < *histories || removals < *histories || waits < *histories/10 || kept < *histories/20 {
+		t.Error("too little happens: the histories prove little")
 	}
 	for at, killed := range killedAt {
 		if !killed {
@@ -85,16 +87,19 @@ func (w *world) step() {
 	switch roll := w.random.IntN(100); {
 	case roll < 15 && len(claims) < 6:
 		w.addClaim()
-	case roll < 45:
+	case roll < 43:
 		w.reconcileAll()
+	case roll < 48 && len(claims) > 0:
+		w.disrupt(&claims[w.random.IntN(len(claims))])
 	case roll < 52 && len(claims) > 0:
 		claim := &claims[w.random.IntN(len(claims))]
 		w.note("%s is deleted", claim.Name)
-		oxidetest.Must(w.t, w.cluster.Delete(w.t.Context(), claim))
+		w.deleteByHand(claim)
 	case roll < 53 && len(claims) > 0:
 		name := claims[w.random.IntN(len(claims))].Name
 		w.note("%s loses its finalizer", name)
 		w.cluster.forget(name)
+		delete(w.data.precious, name)
 	case roll < 61:
 		w.spoilRequests()
 	case roll < 67:
@@ -105,6 +110,8 @@ func (w *world) step() {
 		w.askWhatExists()
 	case roll < 84:
 		w.runControllers()
+	case roll < 85:
+		w.settle(2, dataWait)
 	default:
 		w.clock.Step(pick(w, time.Second, 3*time.Second, 10*time.Second, 40*time.Second, 3*time.Minute))
 	}
@@ -120,21 +127,27 @@ func (w *world) settle(rounds int, pace time.Duration) {
 
 func (w *world) deleteAll() {
 	for i := range w.cluster.claims {
-		oxidetest.Must(w.t, w.cluster.Delete(w.t.Context(), &w.cluster.claims[i]))
+		w.deleteByHand(&w.cluster.claims[i])
 	}
 }
 
 // endClean stops all faults and checks twice: with the claims that are left, and after deleting everything.
 func (w *world) endClean() {
 	w.dies = func(boundary) bool { return false }
+	for w.clock.Now().Before(w.updateEnds) {
+		w.settle(1, max(w.updateEnds.Sub(w.clock.Now())/2, 3*time.Minute))
+	}
 	w.stopFaults()
 	w.settle(8, 3*time.Minute)
+	w.checkNodesAreBack()
 	w.askWhatExists()
 	w.checkOneInstanceForEachClaim()
 
 	w.deleteAll()
 	w.cluster.pools = nil
 	w.settle(5, 2*time.Minute)
+	w.checkNoDataIsLost()
+	w.deleteKeptDisks()
 	if left := w.rack.Leftovers(); len(left) > 0 || len(w.cluster.claims) > 0 {
 		w.fail("leaked %q, with %d claims left", left, len(w.cluster.claims))
 	}
@@ -162,8 +175,9 @@ func (w *world) checkOneInstanceForEachClaim() {
 	if !slices.Equal(claims, instances) {
 		w.fail("the claims %v have the instances %v", claims, instances)
 	}
+	kept := w.keptDisks()
 	for _, disk := range state.Disks {
-		if _, ours := ownership.Ours(disk.Description, clusterID, ownership.NodeClaim); ours && disk.InstanceID == "" {
+		if _, ours := ownership.Ours(disk.Description, clusterID, ownership.NodeClaim); ours && disk.InstanceID == "" && !kept.Has(disk.ID) {
 			w.fail("disk %s was left behind", disk.Name)
 		}
 	}

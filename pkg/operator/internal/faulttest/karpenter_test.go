@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -89,14 +90,20 @@ func (w *world) create(claim *karpv1.NodeClaim) {
 }
 
 func (w *world) delete(claim *karpv1.NodeClaim) {
-	err := w.process.provider.Delete(w.process.ctx, claim.DeepCopy())
+	w.beforeTermination(claim)
+	err := w.process.healer.Keeper.Decorate(w.process.provider).Delete(w.process.ctx, claim.DeepCopy())
 	w.note("Delete %s: %v", claim.Name, err)
-	if !w.survived() || !karpcloud.IsNodeClaimNotFoundError(err) {
+	if !w.survived() || karpcloud.IgnoreNodeClaimNotFoundError(err) != nil {
 		return
 	}
+	claim.StatusConditions(status.WithClock(w.clock)).SetTrue(karpv1.ConditionTypeInstanceTerminating)
+	if err == nil {
+		return
+	}
+	kept := w.keptDisks()
 	_, left := w.instanceOf(claim)
 	for _, disk := range w.rack.State().Disks {
-		left = left || slices.Contains(w.disksOf[claim.Name], disk.ID)
+		left = left || slices.Contains(w.disksOf[claim.Name], disk.ID) && !kept.Has(disk.ID)
 	}
 	if left {
 		w.fail("%s was reported gone while its instance or a disk remained", claim.Name)
@@ -116,7 +123,9 @@ func (w *world) heartbeat(claim *karpv1.NodeClaim) {
 	}
 	if claim.Status.NodeName == "" && ready == corev1.ConditionTrue {
 		claim.Status.NodeName = claim.Name
-		claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+		claim.StatusConditions(status.WithClock(w.clock)).SetTrue(karpv1.ConditionTypeRegistered)
+		claim.StatusConditions(status.WithClock(w.clock)).SetTrue(karpv1.ConditionTypeInitialized)
+		w.joined(claim, instance)
 		w.cluster.nodes = append(w.cluster.nodes, corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: claim.Name}, Spec: corev1.NodeSpec{ProviderID: claim.Status.ProviderID},
 		})
@@ -154,6 +163,7 @@ func (w *world) instanceOf(claim *karpv1.NodeClaim) (rack.Instance, bool) {
 // runControllers ignores their errors, as they do: they keep their pace through them.
 func (w *world) runControllers() {
 	_ = w.process.healer.Check(w.process.ctx)
+	w.checkDeletions()
 	w.survived()
 	_, _ = w.process.collector.Collect(w.process.ctx)
 	w.survived()

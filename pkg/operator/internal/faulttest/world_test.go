@@ -20,6 +20,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/kubetest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
@@ -57,7 +58,10 @@ type world struct {
 	claimsMade         int
 	launches, removals int
 	// disksOf holds, by NodeClaim name, the IDs of the disks that it was launched with.
-	disksOf map[string][]string
+	disksOf    map[string][]string
+	data       dataJudge
+	pause      pause.Pause
+	updateEnds time.Time
 }
 
 type process struct {
@@ -78,7 +82,7 @@ func (fixedUserData) UserData(context.Context, *v1alpha1.OxideNodeClass, *karpv1
 func newWorld(t *testing.T, seed uint64, catalogue *instancetype.Catalogue) *world {
 	w := &world{
 		t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), catalogue: catalogue,
-		clock: clocktesting.NewFakeClock(time.Unix(1e9, 0)), disksOf: map[string][]string{},
+		clock: clocktesting.NewFakeClock(time.Unix(1e9, 0)), disksOf: map[string][]string{}, data: newDataJudge(),
 		dies: func(boundary) bool { return false },
 	}
 	cfg := rack.DefaultConfig()
@@ -91,7 +95,7 @@ func newWorld(t *testing.T, seed uint64, catalogue *instancetype.Catalogue) *wor
 	w.rack, err = rack.New(cfg, w.clock)
 	oxidetest.Must(t, err)
 	w.addForeigners()
-	w.cluster = &cluster{pools: []karpv1.NodePool{{ObjectMeta: metav1.ObjectMeta{Name: "pool", UID: "pool"}}}}
+	w.cluster = &cluster{clock: w.clock, pools: []karpv1.NodePool{{ObjectMeta: metav1.ObjectMeta{Name: "pool", UID: "pool"}}}}
 	w.start()
 	w.resolveNodeClass()
 	w.rack.SetHook(func(call rack.Call) error {
@@ -122,9 +126,11 @@ func (w *world) start() {
 		Terminator: p.provider.Terminator, Recorder: events, Clock: w.clock, ClusterID: clusterID,
 	})
 	p.healer = health.NewController(health.Config{
-		Settings: health.DefaultSettings(), Kube: w.cluster, Inventory: inv, Recorder: events, Clock: w.clock, ClusterID: clusterID,
+		Settings: health.DefaultSettings(), Kube: w.cluster, Live: w.cluster, Inventory: inv, Recorder: events, Clock: w.clock, ClusterID: clusterID,
+		Quota: p.provider.Quota, Pause: func(context.Context) (pause.Pause, bool) { return w.pause, w.pause.Active(w.clock.Now()) },
 	})
 	p.starter = start.NewController(start.Config{Kube: w.cluster, Launcher: p.provider.Launcher, Offerings: p.provider.Offerings, Recorder: events, ClusterID: clusterID})
+	p.provider.Terminator.Kept = p.healer.Keeper.Kept
 	p.ctx, p.kill = context.WithCancel(context.Background())
 	w.process = p
 }
@@ -144,8 +150,10 @@ func (w *world) resolveNodeClass() {
 	nodeClass.Spec.BootDisk.Size = resource.MustParse("20Gi")
 	nodeClass.Status.Image = &v1alpha1.ResolvedImage{ID: w.rack.State().Images[0].ID}
 	nodeClass.Status.Subnets = []v1alpha1.ResolvedSubnet{{ID: "subnet", VPC: "default", Name: "default"}}
-	if pick(w, true, false) {
-		nodeClass.Spec.DataDisks = []v1alpha1.DataDisk{{Name: "data", Size: resource.MustParse("5Gi")}}
+	if pick(w, true, true, false) {
+		nodeClass.Spec.DataDisks = []v1alpha1.DataDisk{{
+			Name: "data", Size: resource.MustParse("5Gi"), Type: pick(w, v1alpha1.DiskLocal, v1alpha1.DiskDistributed), Scratch: pick(w, false, false, false, true),
+		}}
 		nodeClass.Status.DataDisks = []v1alpha1.ResolvedDataDisk{{Name: "data"}}
 	}
 	conditions := nodeClass.StatusConditions()

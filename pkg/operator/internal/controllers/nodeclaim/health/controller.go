@@ -1,63 +1,98 @@
-// Package health replaces nodes whose instance is dead, and launches that died before joining.
+// Package health decides what becomes of a node that is down: it is started again, waited for, or replaced.
 //
 // Karpenter sees only the Node. It cannot tell a stopped instance from a network partition, so its repair waits many
 // minutes (pkg/controllers/disruption/repair.go), and it gives a launch 15 to join. The rack does know, and tells any
 // tenant. So we go by the instance's run state, which needs no feature gate and no fleet role.
 //
-// A pass surveys all claims, decides in a pure function (diagnose), and confirms each verdict with a fresh read before
-// it acts. A NodePool with many dead nodes is left alone: that is a fault or an update of the rack.
+// Most deaths on a rack are a sled's reboot, and pass. So a node that holds data is waited for, and so is any node
+// while many are dying. Such a node is held: Karpenter's own annotations keep it from disruption and repair, and
+// Approve refuses the deletions that ignore those.
+//
+// A pass surveys all claims, decides in pure functions (breaker.go, diagnose.go), and confirms each verdict with a
+// fresh read before it acts. Every time that it needs later is stored in the cluster.
 package health
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/periodic"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/nodedata"
 )
 
 const (
-	interval = 5 * time.Second
-	// snapshotAge sets what this costs at idle: one list in that time. Each verdict is confirmed by a fresh read.
-	snapshotAge = 15 * time.Second
+	interval   = 5 * time.Second
+	pruneEvery = time.Minute
 )
 
 // Config is what the controller needs.
 type Config struct {
 	Settings
-	Kube       client.Client
-	Inventory  *inventory.Inventory
+	Kube client.Client
+	// Live reads from the API server itself.
+	Live      client.Reader
+	Inventory *inventory.Inventory
+	Quota     *capacity.QuotaTracker
+	// Pause returns the pause, and whether it is active. Cloned reports another live cluster with our ID. Each may be nil.
+	Pause  func(context.Context) (pause.Pause, bool)
+	Cloned func() bool
+	// Workers is how many nodes are treated at once, so that a sled that does not answer delays no other's nodes.
+	Workers    int
 	Recorder   events.Recorder
 	Clock      clock.Clock
 	Registerer prometheus.Registerer
 	ClusterID  string
 }
 
-// Controller looks at all claims together, because its breaker counts across a NodePool.
+// paused returns the hold that covers every node, if there is one.
+func (c *Config) paused(ctx context.Context) hold.Hold {
+	if c.Pause != nil {
+		if p, active := c.Pause(ctx); active {
+			return hold.Hold{Reason: hold.Paused, Until: p.Until, Message: "Automatic deletions are " + p.String() + ". kubectl oxide resume ends the pause."}
+		}
+	}
+	if c.Cloned != nil && c.Cloned() {
+		return hold.Hold{Reason: hold.Paused, Message: "Another live cluster has this cluster's ID, so no node is deleted automatically. Give one of them its own OXIDE_CLUSTER_ID."}
+	}
+	return hold.Hold{}
+}
+
+// Controller looks at all claims together, because its breakers count across them.
 type Controller struct {
-	Config
-	report reporter
-	// downSince survives the state changes of one outage, such as from failed to stopped. It is by NodeClaim,
-	// and nil until the first survey.
-	downSince map[types.UID]time.Time
+	// Keeper must be put in front of the provider's Delete, and be given to its Terminator.
+	Keeper nodedata.Keeper
+
+	config   *Config
+	surveyor *surveyor
+	deaths   deathLog
+	healer   healer
+	report   reporter
+	pruned   time.Time
 }
 
 // NewController returns the controller.
 func NewController(cfg Config) *Controller {
-	return &Controller{Config: cfg, report: reporter{recorder: cfg.Recorder, clock: cfg.Clock, metrics: newMetrics(cfg.Registerer)}}
+	inspector := nodedata.Inspector{Kube: cfg.Kube, Inventory: cfg.Inventory, ClusterID: cfg.ClusterID}
+	report := reporter{recorder: cfg.Recorder, clock: cfg.Clock, metrics: newMetrics(cfg.Registerer)}
+	return &Controller{
+		Keeper: nodedata.Keeper{Inspector: inspector, Live: cfg.Live, Writer: cfg.Kube, Recorder: cfg.Recorder, Clock: cfg.Clock},
+		config: &cfg, report: report,
+		surveyor: &surveyor{Config: &cfg, inspector: inspector},
+		deaths:   deathLog{live: cfg.Live, kube: cfg.Kube},
+		healer:   healer{Config: &cfg, marks: marker{kube: cfg.Kube}, report: report},
+	}
 }
 
 // Register adds the controller to the manager.
@@ -67,95 +102,33 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Check makes one pass over the claims.
 func (c *Controller) Check(ctx context.Context) error {
-	machines, err := c.survey(ctx)
+	paused := c.config.paused(ctx)
+	c.report.paused(paused)
+	machines, err := c.surveyor.survey(ctx)
 	if err != nil {
 		return err
 	}
-	plan := diagnose(machines, c.Settings, c.Clock.Now())
-	c.report.halts(plan.halted)
-	// The wait starts again once the alarm is over, so that the last instances get time to be started too.
-	for _, m := range plan.spared {
-		c.downSince[m.claim.UID] = c.Clock.Now()
+	now := c.config.Clock.Now()
+	recentDeaths, logErr := c.deaths.count(ctx, machines, now)
+	breakers := newBreakers(machines, recentDeaths, logErr, now)
+	verdicts := make([]verdict, len(machines))
+	for i, m := range machines {
+		verdicts[i] = diagnose(m, situation{Settings: c.config.Settings, now: now, paused: paused, halt: breakers.of(m)})
 	}
-	errs := []error{c.liftVetoes(ctx, machines)}
-	for _, m := range plan.deadLaunches {
-		errs = append(errs, c.replaceLaunch(ctx, m))
-	}
-	for _, m := range plan.deadNodes {
-		errs = append(errs, c.replaceNode(ctx, m))
-	}
-	return errors.Join(errs...)
+	c.report.survey(verdicts)
+	errs := make([]error, len(verdicts))
+	workqueue.ParallelizeUntil(ctx, max(c.config.Workers, 1), len(verdicts), func(i int) { errs[i] = c.healer.treat(ctx, verdicts[i]) })
+	return errors.Join(logErr, errors.Join(errs...), c.pruneKeptDisks(ctx, now))
 }
 
-// survey pairs each of our launched claims with its instance.
-func (c *Controller) survey(ctx context.Context) ([]machine, error) {
-	var claims karpv1.NodeClaimList
-	if err := c.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing NodeClaims: %w", err)
+func (c *Controller) pruneKeptDisks(ctx context.Context, now time.Time) error {
+	if now.Sub(c.pruned) < pruneEvery {
+		return nil
 	}
-	if _, err := c.Inventory.Instances.List(ctx, snapshotAge); err != nil {
-		return nil, fmt.Errorf("listing instances: %w", err)
+	c.pruned = now
+	left, err := c.Keeper.Prune(ctx)
+	if err == nil {
+		c.report.metrics.keptDisks.Set(float64(left))
 	}
-	var machines []machine
-	downSince := map[types.UID]time.Time{}
-	for i := range claims.Items {
-		m, ours := c.examine(&claims.Items[i])
-		if !ours {
-			continue
-		}
-		if m.down() {
-			downSince[m.claim.UID] = m.since
-		}
-		machines = append(machines, m)
-	}
-	c.downSince = downSince
-	return machines, nil
-}
-
-// examine sends no request, so that many instances vanishing together cannot flood the rack.
-func (c *Controller) examine(claim *karpv1.NodeClaim) (m machine, ours bool) {
-	id, err := ownership.InstanceID(claim.Status.ProviderID)
-	if err != nil || isTerminating(claim) {
-		return machine{}, false
-	}
-	joinedAt, joined := conditions.TrueSince(claim, karpv1.ConditionTypeRegistered)
-	m = machine{claim: claim, instanceID: id, joined: joined, state: oxide.Destroyed, since: c.Clock.Now()}
-	instance, listed := c.Inventory.Instances.Peek(id)
-	if !listed {
-		return m, true
-	}
-	m.state = instance.State
-	// A node can join before the snapshot has seen its start end. Conditions are timed to the second.
-	if m.state == oxide.Starting && instance.StateChanged.Before(joinedAt.Add(time.Second)) {
-		m.state = oxide.Running
-	}
-	m.since = c.outageBegan(claim, instance)
-	_, ours = ownership.Ours(instance.Description, c.ClusterID, ownership.NodeClaim)
-	return m, ours
-}
-
-// outageBegan is when our patience with an instance that does not run began.
-func (c *Controller) outageBegan(claim *karpv1.NodeClaim, instance oxide.Instance) time.Time {
-	since, known := c.downSince[claim.UID]
-	switch {
-	case instance.State == oxide.Starting && instance.StateChanged.After(since):
-		// A start gets all its time, however long the instance was down before.
-		return instance.StateChanged
-	case known:
-		return since
-	case c.downSince == nil:
-		// What stopped the provider may have stopped the instance too, and still be passing.
-		return c.Clock.Now()
-	}
-	return instance.StateChanged
-}
-
-// isTerminating reports whether the instance is down, or soon will be, because Karpenter is removing it.
-func isTerminating(claim *karpv1.NodeClaim) bool {
-	if claim.DeletionTimestamp.IsZero() {
-		return false
-	}
-	return !conditions.IsTrue(claim, karpv1.ConditionTypeRegistered) ||
-		conditions.IsTrue(claim, karpv1.ConditionTypeInstanceTerminating) ||
-		conditions.IsTrue(claim, karpv1.ConditionTypeVolumesDetached)
+	return err
 }

@@ -1,6 +1,7 @@
 package health_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -17,7 +18,10 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/kubetest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
 )
 
@@ -27,22 +31,47 @@ type fixture struct {
 	kube       client.Client
 	events     *kubetest.Recorder
 	controller *health.Controller
+	settings   health.Settings
+	quota      *capacity.QuotaTracker
+	pause      pause.Pause
+	cloned     bool
+	// pool and dataDisks are those of the nodes that are launched next.
+	pool      string
+	dataDisks []oxide.DiskCreate
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{Env: oxidetest.New(t), t: t, kube: kubetest.NewClient(), events: &kubetest.Recorder{}}
-	f.controller = health.NewController(health.Config{
-		Settings: health.DefaultSettings(), Kube: f.kube, Inventory: f.Inventory, Recorder: f.events, Clock: f.Clock, ClusterID: "ours",
-	})
+	f := &fixture{
+		Env: oxidetest.New(t), t: t, kube: kubetest.NewClient(), events: &kubetest.Recorder{},
+		settings: health.DefaultSettings(), pool: "default",
+	}
+	f.restart()
 	return f
+}
+
+// restart begins a controller that remembers nothing.
+func (f *fixture) restart() {
+	f.quota = capacity.NewQuotaTracker(f.Inventory.Client, f.Clock, 0, nil)
+	f.controller = health.NewController(health.Config{
+		Quota:    f.quota,
+		Settings: f.settings, Kube: f.kube, Live: f.kube, Inventory: f.Inventory, Recorder: f.events, Clock: f.Clock, ClusterID: "ours",
+		Pause:  func(context.Context) (pause.Pause, bool) { return f.pause, f.pause.Active(f.Clock.Now()) },
+		Cloned: func() bool { return f.cloned },
+	})
 }
 
 // launch adds a claim and its instance, and returns the instance's ID.
 func (f *fixture) launch(name, cluster string, joined bool) string {
-	id := f.Launch(f.t, oxidetest.Spec(ownership.Mark{Cluster: cluster, Kind: ownership.NodeClaim, Name: name, UID: types.UID(name)})).ID
+	owner := ownership.Mark{Cluster: cluster, Kind: ownership.NodeClaim, Name: name, UID: types.UID(name)}
+	spec := oxidetest.Spec(owner)
+	for i, disk := range f.dataDisks {
+		disk.Name, disk.Description = owner.DataDiskName(i), owner.String()
+		spec.DataDisks = append(spec.DataDisks, disk)
+	}
+	id := f.Launch(f.t, spec).ID
 	claim := &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{
 		Name: name, UID: types.UID(name), Finalizers: []string{karpv1.TerminationFinalizer},
-		Labels: map[string]string{karpv1.NodePoolLabelKey: "default"},
+		Labels: map[string]string{karpv1.NodePoolLabelKey: f.pool},
 	}}
 	claim.Status.ProviderID = ownership.ProviderID(id)
 	if joined {
@@ -68,6 +97,10 @@ func (f *fixture) run(d time.Duration) {
 		f.Clock.Step(5 * time.Second)
 		_ = f.controller.Check(f.t.Context())
 	}
+}
+
+func (f *fixture) refuseStarts() {
+	oxidetest.Must(f.t, f.Rack.Inject(rack.Fault{Operation: "instance_start", Status: http.StatusInternalServerError}))
 }
 
 func (f *fixture) wantDeleted(want ...string) {
@@ -107,6 +140,7 @@ func TestADeadNodeIsFencedAndReplacedAfterTwoMinutes(t *testing.T) {
 			f := newFixture(t)
 			ids := f.nodes(3)
 			f.run(time.Minute)
+			f.refuseStarts()
 			oxidetest.Must(t, f.Rack.ForceState(ids[1], state))
 			f.run(115 * time.Second)
 			f.wantDeleted()
@@ -122,6 +156,7 @@ func TestANodeThatComesBackAtTheLastMomentStays(t *testing.T) {
 	f := newFixture(t)
 	id := f.nodes(1)[0]
 	f.run(time.Minute)
+	f.refuseStarts()
 	oxidetest.Must(t, f.Rack.ForceState(id, rack.Failed))
 	f.run(115 * time.Second)
 	_, err := f.Inventory.Instances.List(t.Context(), 0)
@@ -161,7 +196,7 @@ func TestAnnotationsHoldADeadNode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			oxidetest.Must(t, f.Rack.ForceState(f.nodes(1)[0], rack.Failed))
+			oxidetest.Must(t, f.Rack.PowerOff(f.nodes(1)[0]))
 			oxidetest.Must(t, hold(f))
 			f.Rack.ResetRequests()
 			f.run(10 * time.Minute)
@@ -235,6 +270,7 @@ func TestPastAFifthOfAPoolNothingIsReplaced(t *testing.T) {
 	f.events.Want(t, "HealingHalted", "3 of the 10 nodes")
 
 	oxidetest.Must(t, f.Rack.ForceState(ids[0], rack.Running))
+	f.setReady(0, corev1.ConditionTrue)
 	f.run(time.Minute)
 	f.wantDeleted()
 	f.run(90 * time.Second)
@@ -250,6 +286,7 @@ func TestInstancesStuckStartingGetTheirWholeWaitAfterAHalt(t *testing.T) {
 	}
 	f.run(time.Hour)
 	oxidetest.Must(t, f.Rack.ForceState(ids[0], rack.Running))
+	f.setReady(0, corev1.ConditionTrue)
 	f.run(4 * time.Minute)
 	f.wantDeleted()
 	f.run(2 * time.Minute)
