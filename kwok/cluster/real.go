@@ -25,7 +25,7 @@ type Real interface {
 	Exec(ctx context.Context, instance string, command ...string) ([]byte, error)
 	// Sync applies the rack's state to the network. That also happens with each write to the API, and five times a second.
 	Sync() error
-	// Denied counts the packets that the VPC's firewall has dropped since the network last changed.
+	// Denied counts the packets that the VPC's firewall has dropped.
 	Denied() (int, error)
 }
 

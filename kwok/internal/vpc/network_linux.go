@@ -177,7 +177,7 @@ func (n *Network) forget(field string, address netip.Addr) error {
 
 var packetCount = regexp.MustCompile(`packets (\d+)`)
 
-// Denied counts the packets that the firewall has dropped since the router last changed.
+// Denied counts the packets that the firewall has dropped.
 func (n *Network) Denied() (int, error) {
 	output, err := n.router.Run("", "nft", "list", "counter", "ip", "rack", "denied")
 	if err != nil {

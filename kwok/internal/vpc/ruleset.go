@@ -88,7 +88,8 @@ func ruleset(guests []guest, firewall map[string][]rack.FirewallRule) string {
 		inbound = append(inbound, "oifname "+g.link+" "+deny)
 	}
 	const known = "ct state established,related accept"
-	return "flush ruleset\ntable ip rack {\ncounter denied {}\n" +
+	// The chains stay and only their rules change: a packet could slip between an old chain and a new one.
+	return "table ip rack {}\nflush table ip rack\ntable ip rack {\ncounter denied {}\n" +
 		chain("to_private", "nat hook prerouting priority dstnat", dnat) +
 		chain("to_external", "nat hook postrouting priority srcnat", []string{
 			fmt.Sprintf("ip daddr %s accept", ControlPlane),
