@@ -64,8 +64,9 @@ spec:
             properties:
               autoRestartPolicy:
                 default: BestEffort
-                description: Whether the rack restarts an instance that has failed.
-                  The provider does so either way, after 20 seconds.
+                description: |-
+                  Whether the rack restarts an instance that has failed, unless it has a Local disk. The provider does so either
+                  way, after 20 seconds.
                 enum:
                 - BestEffort
                 - Never

@@ -68,7 +68,8 @@ type OxideNodeClassSpec struct {
 	// The SSH keys to install. With none, none is installed.
 	// +kubebuilder:validation:MaxItems=100
 	SSHKeys []SSHKey `json:"sshKeys,omitempty"`
-	// Whether the rack restarts an instance that has failed. The provider does so either way, after 20 seconds.
+	// Whether the rack restarts an instance that has failed, unless it has a Local disk. The provider does so either
+	// way, after 20 seconds.
 	// +kubebuilder:default=BestEffort
 	AutoRestartPolicy AutoRestartPolicy `json:"autoRestartPolicy,omitempty"`
 	// How nodes are spread over sleds.

@@ -298,3 +298,13 @@ func TestConcurrentLaunchesAreCapped(t *testing.T) {
 	want(t, "launched", f.launchTogether(20, "2-8"), 20)
 	want(t, "most at once", most, 3)
 }
+
+func TestTheRackDoesNotRestartAnInstanceWithALocalDisk(t *testing.T) {
+	for diskType, policy := range map[v1alpha1.DiskType]string{v1alpha1.DiskLocal: "never", v1alpha1.DiskDistributed: "best_effort"} {
+		f := newFixture(t)
+		f.editClass(func(c *v1alpha1.OxideNodeClass) {
+			c.Spec.DataDisks = []v1alpha1.DataDisk{{Name: "data", Size: resource.MustParse("20Gi"), Type: diskType}}
+		})
+		want(t, "restart policy", f.instanceOf(f.launch(f.claim("4-16"))).AutoRestart, policy)
+	}
+}

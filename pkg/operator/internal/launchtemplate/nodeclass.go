@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,10 @@ func New(nodeClass *v1alpha1.OxideNodeClass, nodePool ownership.Mark) *Template 
 			AutoRestartPolicy: oxide.RestartBestEffort,
 		},
 	}
-	if spec.AutoRestartPolicy == v1alpha1.AutoRestartNever {
+	// The rack's restart of an instance with a Local disk hangs until its sled is back, and meanwhile the instance can
+	// neither be stopped nor give up a floating IP. So healing starts it instead, once its pods and addresses have left.
+	local := slices.ContainsFunc(template.Base.DataDisks, func(disk oxide.DiskCreate) bool { return disk.Local })
+	if local || spec.AutoRestartPolicy == v1alpha1.AutoRestartNever {
 		template.Base.AutoRestartPolicy = oxide.RestartNever
 	}
 	for _, subnet := range resolved.Subnets {
