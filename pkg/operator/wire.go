@@ -81,6 +81,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		healer,
 		garbagecollection.NewController(garbagecollection.Config{
 			Settings: s.collection, Kube: kube, Live: live, Inventory: inv, Terminator: provider.Terminator,
+			KeepDisks: healer.Keeper.KeepDisks, Pause: pauses.GetFresh, Cloned: clones.Detected,
 			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 		}),
 		terminatefirst.NewController(terminatefirst.Config{Kube: kube, Offerings: provider.Offerings, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),

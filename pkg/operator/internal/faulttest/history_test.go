@@ -98,8 +98,7 @@ func (w *world) step() {
 	case roll < 53 && len(claims) > 0:
 		name := claims[w.random.IntN(len(claims))].Name
 		w.note("%s loses its finalizer", name)
-		w.cluster.forget(name)
-		delete(w.data.precious, name)
+		w.forget(name)
 	case roll < 61:
 		w.spoilRequests()
 	case roll < 67:
@@ -133,6 +132,7 @@ func (w *world) deleteAll() {
 
 // endClean stops all faults and checks twice: with the claims that are left, and after deleting everything.
 func (w *world) endClean() {
+	dies := w.dies
 	w.dies = func(boundary) bool { return false }
 	for w.clock.Now().Before(w.updateEnds) {
 		w.settle(1, max(w.updateEnds.Sub(w.clock.Now())/2, 3*time.Minute))
@@ -145,7 +145,11 @@ func (w *world) endClean() {
 
 	w.deleteAll()
 	w.cluster.pools = nil
+	// Groups are rarely deleted before this, so it is here that a process must die at that.
+	w.dies = func(at boundary) bool { return at.operation == "anti_affinity_group_delete" && dies(at) }
 	w.settle(5, 2*time.Minute)
+	w.dies = func(boundary) bool { return false }
+	w.settle(2, 2*time.Minute)
 	w.checkNoDataIsLost()
 	w.deleteKeptDisks()
 	if left := w.rack.Leftovers(); len(left) > 0 || len(w.cluster.claims) > 0 {

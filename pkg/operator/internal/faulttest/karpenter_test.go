@@ -59,7 +59,7 @@ func (w *world) reconcile(claim *karpv1.NodeClaim) {
 	switch {
 	case !launched && (deleted || w.clock.Since(claim.CreationTimestamp.Time) > launchTTL):
 		w.note("%s is dropped", claim.Name)
-		w.cluster.forget(claim.Name)
+		w.forget(claim.Name)
 	case !launched:
 		w.create(claim)
 	case deleted:
@@ -75,7 +75,7 @@ func (w *world) create(claim *karpv1.NodeClaim) {
 	switch {
 	case !w.survived():
 	case karpcloud.IsInsufficientCapacityError(err):
-		w.cluster.forget(claim.Name)
+		w.forget(claim.Name)
 	case err == nil:
 		lifecycle.PopulateNodeClaimDetails(claim, created)
 		instance, exists := w.instanceOf(claim)
@@ -108,7 +108,7 @@ func (w *world) delete(claim *karpv1.NodeClaim) {
 	if left {
 		w.fail("%s was reported gone while its instance or a disk remained", claim.Name)
 	}
-	w.cluster.forget(claim.Name)
+	w.forget(claim.Name)
 	w.removals++
 }
 

@@ -121,18 +121,28 @@ func (w *world) start() {
 		Settings: instance.DefaultSettings(), Kube: w.cluster, Inventory: inv, Catalogue: w.catalogue,
 		UserData: fixedUserData{}, Recorder: events, Clock: w.clock, ClusterID: clusterID,
 	})}
+	paused := func(context.Context) (pause.Pause, bool) { return w.pause, w.pause.Active(w.clock.Now()) }
+	p.healer = health.NewController(health.Config{
+		Settings: health.DefaultSettings(), Kube: w.cluster, Live: w.cluster, Inventory: inv, Recorder: events, Clock: w.clock, ClusterID: clusterID,
+		Quota: p.provider.Quota, Pause: paused,
+	})
 	p.collector = garbagecollection.NewController(garbagecollection.Config{
 		Settings: garbagecollection.DefaultSettings(), Kube: w.cluster, Live: w.cluster, Inventory: inv,
 		Terminator: p.provider.Terminator, Recorder: events, Clock: w.clock, ClusterID: clusterID,
-	})
-	p.healer = health.NewController(health.Config{
-		Settings: health.DefaultSettings(), Kube: w.cluster, Live: w.cluster, Inventory: inv, Recorder: events, Clock: w.clock, ClusterID: clusterID,
-		Quota: p.provider.Quota, Pause: func(context.Context) (pause.Pause, bool) { return w.pause, w.pause.Active(w.clock.Now()) },
+		KeepDisks: p.healer.Keeper.KeepDisks, Pause: paused, Cloned: func() bool { return false },
 	})
 	p.starter = start.NewController(start.Config{Kube: w.cluster, Launcher: p.provider.Launcher, Offerings: p.provider.Offerings, Recorder: events, ClusterID: clusterID})
 	p.provider.Terminator.Kept = p.healer.Keeper.Kept
 	p.ctx, p.kill = context.WithCancel(context.Background())
 	w.process = p
+}
+
+// forget removes a claim from the cluster, in the sight of the process that runs now.
+func (w *world) forget(name string) {
+	if claim := find(w.cluster.claims, name); claim != nil {
+		w.process.collector.ClaimDeleted(claim)
+	}
+	w.cluster.forget(name)
 }
 
 // survived reports whether the process lived to act on what it just did, and starts a new one if not.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -22,8 +23,8 @@ type leak struct {
 	// instance has no ID if only disks are left.
 	instance oxide.Instance
 	disks    int
-	// serving means that the instance backs a Ready Node.
-	serving bool
+	// node is the Ready Node that the instance backs, if any.
+	node *corev1.Node
 }
 
 // undeletable reports whether the rack would refuse every step for now.
@@ -65,7 +66,7 @@ func audit(seen observation, clusterID string, now time.Time) findings {
 		if claims.Has(owner.UID) || owner.Keep {
 			continue
 		}
-		orphans[owner.UID] = leak{owner: owner, instance: instance, serving: ready.backedBy(instance)}
+		orphans[owner.UID] = leak{owner: owner, instance: instance, node: ready.backedBy(instance)}
 		if !isPassing(instance.State) && !instance.State.IsDown() {
 			f.runningOrphans++
 		}
@@ -75,7 +76,7 @@ func audit(seen observation, clusterID string, now time.Time) findings {
 		if ours && disk.Status.State == oxide.DiskCreating && now.Sub(disk.Created) > stuckAfter {
 			f.stuck = append(f.stuck, stuck{kindDisk, disk.Name, string(disk.Status.State)})
 		}
-		if ours && !claims.Has(owner.UID) && !owner.Keep {
+		if ours && !claims.Has(owner.UID) && !owner.Keep && !seen.kept.Has(disk.ID) {
 			o := orphans[owner.UID]
 			o.owner = owner
 			o.disks++

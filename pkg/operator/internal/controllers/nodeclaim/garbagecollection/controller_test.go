@@ -1,6 +1,7 @@
 package garbagecollection_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -18,8 +19,10 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/nodedata"
 )
 
 type fixture struct {
@@ -28,13 +31,23 @@ type fixture struct {
 	kube       client.Client
 	events     *kubetest.Recorder
 	controller *garbagecollection.Controller
+	pause      pause.Pause
+	cloned     bool
 }
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{Env: oxidetest.New(t), t: t, kube: kubetest.NewClient(), events: &kubetest.Recorder{}}
+	keeper := nodedata.Keeper{
+		Inspector: nodedata.Inspector{Kube: f.kube, Inventory: f.Inventory, ClusterID: "ours"},
+		Live:      f.kube, Writer: f.kube, Recorder: f.events, Clock: f.Clock,
+	}
+	terminator := instance.NewTerminator(f.Inventory, f.Clock, nil)
+	terminator.Kept = keeper.Kept
 	f.controller = garbagecollection.NewController(garbagecollection.Config{
 		Settings: garbagecollection.DefaultSettings(), Kube: f.kube, Live: f.kube, Inventory: f.Inventory,
-		Terminator: instance.NewTerminator(f.Inventory, f.Clock, nil), Recorder: f.events, Clock: f.Clock, ClusterID: "ours",
+		Terminator: terminator, Recorder: f.events, Clock: f.Clock, ClusterID: "ours", KeepDisks: keeper.KeepDisks,
+		Pause:  func(context.Context) (pause.Pause, bool) { return f.pause, f.pause.Active(f.Clock.Now()) },
+		Cloned: func() bool { return f.cloned },
 	})
 	return f
 }

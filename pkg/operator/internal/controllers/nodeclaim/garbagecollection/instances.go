@@ -7,9 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/orphan"
 )
 
@@ -19,6 +21,26 @@ type instanceCollector struct {
 	report reporter
 	// timer is by the UID of the missing NodeClaim.
 	timer orphan.Timer[types.UID]
+	// deleted holds, by UID, the NodeClaims that this process saw go. Nothing else tells whether an orphan ever had pods.
+	deleted *lru.Cache
+}
+
+// lastSeen returns an orphan's NodeClaim as it was, or nil if that is not known.
+func (c *instanceCollector) lastSeen(o leak) *karpv1.NodeClaim {
+	remembered, _ := c.deleted.Get(o.owner.UID)
+	claim, _ := remembered.(*karpv1.NodeClaim)
+	return claim
+}
+
+// givenUp reports whether an orphan is known to be a launch that was given up before its Node was registered.
+func (c *instanceCollector) givenUp(o leak) bool {
+	claim := c.lastSeen(o)
+	return claim != nil && !conditions.IsTrue(claim, karpv1.ConditionTypeRegistered)
+}
+
+// serving reports whether an orphan backs a Ready Node that has been in use.
+func (c *instanceCollector) serving(o leak) bool {
+	return o.node != nil && !isUnregistered(o.node) && !c.givenUp(o)
 }
 
 // collect takes one step on each orphan whose grace period is over.
@@ -34,7 +56,7 @@ func (c *instanceCollector) collect(ctx context.Context, orphans []leak) (busy b
 	ready := findReady(nodes.Items)
 	var errs []error
 	for _, o := range due {
-		if o.instance.ID != "" && ready.backedBy(o.instance) {
+		if o.node = ready.backedBy(o.instance); c.serving(o) {
 			continue
 		}
 		unfinished, err := c.collectOne(ctx, o)
@@ -50,7 +72,7 @@ func (c *instanceCollector) pastGrace(orphans []leak) []leak {
 	var due []leak
 	for _, o := range orphans {
 		// A Ready Node stops the clock, so that a short outage of its kubelet does not cost the node.
-		if o.serving {
+		if c.serving(o) {
 			c.report.serving(o)
 			continue
 		}
@@ -71,6 +93,21 @@ func (c *instanceCollector) collectOne(ctx context.Context, o leak) (unfinished 
 		c.report.left(o.String())
 		return false, nil
 	}
+	if !c.givenUp(o) {
+		if p, paused := c.Pause(ctx); paused {
+			c.report.paused(o, p)
+			return false, nil
+		}
+		if err := c.keepData(ctx, o); err != nil {
+			return false, fmt.Errorf("keeping the data of %s: %w", o, err)
+		}
+	}
+	if o.node != nil {
+		c.report.draining(o)
+		if empty, err := drain(ctx, c.Kube, o.node); !empty {
+			return true, err
+		}
+	}
 	done, err := c.Terminator.Terminate(ctx, o.owner, o.instance.ID)
 	if err != nil {
 		return false, fmt.Errorf("collecting %s: %w", o, err)
@@ -80,6 +117,17 @@ func (c *instanceCollector) collectOne(ctx context.Context, o leak) (unfinished 
 	}
 	// Only a stop is worth hurrying after. A disk that cannot be deleted may stay so for hours.
 	return !done && o.instance.ID != "", nil
+}
+
+// keepData records the disks that may hold data, so that termination leaves them. With the NodeClaim unknown, so is
+// what its NodeClass declared to be scratch, and every data disk counts.
+func (c *instanceCollector) keepData(ctx context.Context, o leak) error {
+	claim := c.lastSeen(o)
+	if claim == nil {
+		claim = &karpv1.NodeClaim{}
+		claim.Name, claim.UID, claim.Status.NodeName = o.owner.Name, o.owner.UID, o.owner.InstanceName()
+	}
+	return c.KeepDisks(ctx, claim)
 }
 
 // isGone asks the API server itself whether an owner is gone. One of the same name may have taken its place.

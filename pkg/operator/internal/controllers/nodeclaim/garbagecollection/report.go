@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 )
 
 const repeatEventsAfter = 10 * time.Minute
@@ -54,6 +55,15 @@ func (r reporter) findings(f findings, clusterID string) {
 func (r reporter) serving(o leak) {
 	r.publish(corev1.EventTypeWarning, "OrphanBacksNode", fmt.Sprintf(
 		"Instance %s has no NodeClaim but backs a Ready Node, so it is kept. To remove it, drain the Node and stop the instance.", o.instance.Name))
+}
+
+func (r reporter) draining(o leak) {
+	r.publish(corev1.EventTypeNormal, "OrphanDraining", fmt.Sprintf(
+		"Node %s joined after its launch was given up. It is being drained, and its instance will then be deleted.", o.node.Name))
+}
+
+func (r reporter) paused(o leak, p pause.Pause) {
+	r.publish(corev1.EventTypeNormal, "OrphanFound", fmt.Sprintf("Not collected, because deletions are %s: %s.", p, o))
 }
 
 func (r reporter) left(what string) {

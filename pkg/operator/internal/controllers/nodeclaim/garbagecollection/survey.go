@@ -1,6 +1,7 @@
 package garbagecollection
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/keptdisks"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -20,6 +22,7 @@ type observation struct {
 	disks     []oxide.Disk
 	claims    []karpv1.NodeClaim
 	nodes     []corev1.Node
+	kept      keptdisks.Set
 }
 
 // survey reads the rack before the cluster: a claim is older than its instance, so it cannot be missed.
@@ -40,12 +43,12 @@ func (c *Controller) survey(ctx context.Context) (observation, error) {
 	if err := c.Kube.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return observation{}, fmt.Errorf("listing Nodes: %w", err)
 	}
-	return observation{instances, disks, claims.Items, nodes.Items}, nil
+	kept, err := keptdisks.Read(ctx, c.Live)
+	return observation{instances, disks, claims.Items, nodes.Items, kept}, err
 }
 
-// readyNodes holds what identifies the machines behind Ready Nodes: instance IDs, and the
-// names of Nodes that have no provider ID yet.
-type readyNodes map[string]bool
+// readyNodes holds the Ready Nodes by instance ID, and by name those that have no provider ID yet.
+type readyNodes map[string]*corev1.Node
 
 func findReady(nodes []corev1.Node) readyNodes {
 	ready := readyNodes{}
@@ -55,13 +58,18 @@ func findReady(nodes []corev1.Node) readyNodes {
 			continue
 		}
 		if id, err := ownership.InstanceID(node.Spec.ProviderID); err == nil {
-			ready[id] = true
+			ready[id] = node
 		} else {
-			ready[strings.ToLower(node.Status.NodeInfo.SystemUUID)] = true
-			ready[node.Name] = true
+			ready[strings.ToLower(node.Status.NodeInfo.SystemUUID)] = node
+			ready[node.Name] = node
 		}
 	}
 	return ready
 }
 
-func (r readyNodes) backedBy(instance oxide.Instance) bool { return r[instance.ID] || r[instance.Name] }
+func (r readyNodes) backedBy(instance oxide.Instance) *corev1.Node {
+	if instance.ID == "" {
+		return nil
+	}
+	return cmp.Or(r[instance.ID], r[instance.Name])
+}
