@@ -153,7 +153,11 @@ func (q *QuotaTracker) useHold(nodePool string, need oxide.Resources) {
 func (q *QuotaTracker) Extend(claim types.UID, need oxide.Resources) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.assumed[claim], q.changed = &assumption{resources: need, until: q.clock.Now().Add(extensionLife)}, true
+	// A renewal changes nothing on the rack, so it is no reason to read the quota sooner.
+	if last, found := q.assumed[claim]; !found || last.until.IsZero() {
+		q.changed = true
+	}
+	q.assumed[claim] = &assumption{resources: need, until: q.clock.Now().Add(extensionLife)}
 }
 
 // Commit ends a launch that the rack has charged, or may have.

@@ -64,6 +64,7 @@ func TestAnIdleTrackerReadsFourTimesAMinute(t *testing.T) {
 	env := oxidetest.New(t)
 	tracker := NewQuotaTracker(env.Client, env.Clock, 0, nil)
 	for range 60 {
+		tracker.Extend("waiting", oxide.Resources{CPUs: 2})
 		tracker.Poll(t.Context())
 		env.Clock.Step(time.Second)
 	}
