@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -14,6 +15,8 @@ const (
 	instancePatience = 2 * time.Second
 	// addressPatience is longer, as traffic is lost until the caller follows a detach with an attach.
 	addressPatience = 5 * time.Second
+	// retryPatience is for a call whose last try was slow, and failed.
+	retryPatience = 500 * time.Millisecond
 	// failureMaxAge is how long a failure that came late is kept for its caller's next try.
 	failureMaxAge = 5 * time.Minute
 )
@@ -22,8 +25,8 @@ const (
 //
 // The rack waits a minute for a sled before it says that it is unreachable. We need that answer, but no loop can wait
 // so long for one object. So a caller waits only briefly, and then gets a RetryLater error while the call goes on.
-// Asking again never waits and never doubles the call. It gives the last try's failure, and begins another if none is
-// under way. Only calls that are safe to repeat may come here.
+// Asking again meanwhile neither waits nor doubles the call. Once it has failed, asking begins another try, and gives
+// that failure for as long as this one is slow too. Only calls that are safe to repeat may come here.
 type sledCalls struct {
 	mu sync.Mutex
 	// slow holds the calls that outlasted their caller's patience, until one succeeds.
@@ -42,8 +45,12 @@ type slowCall struct {
 // callSled runs send, which must put its own outcome into the cache.
 func callSled[T any](ctx context.Context, calls *sledCalls, key sledCallKey, patience time.Duration, send func(context.Context) (T, error)) (T, error) {
 	var none, reply T
-	if err := calls.retry(key, func() error { _, err := send(context.WithoutCancel(ctx)); return err }); err != nil {
-		return none, err
+	underWay, lastErr := calls.begin(key)
+	switch {
+	case underWay:
+		return none, lastErr
+	case lastErr != nil:
+		patience = retryPatience
 	}
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	if ctx.Err() != nil {
@@ -59,45 +66,40 @@ func callSled[T any](ctx context.Context, calls *sledCalls, key sledCallKey, pat
 	}()
 	select {
 	case err := <-done:
+		calls.set(key, nil)
 		return reply, err
 	case <-time.After(patience):
-		return none, calls.leave(key, func() error { return <-done })
 	}
+	lastErr = cmp.Or(lastErr, oxide.Unanswered(key.operation))
+	calls.set(key, &slowCall{err: lastErr})
+	go func() {
+		if err := <-done; err != nil {
+			calls.set(key, &slowCall{err, time.Now()})
+		} else {
+			calls.set(key, nil)
+		}
+	}()
+	return none, lastErr
 }
 
-// retry returns the error of a call that is known to be slow, or else nil.
-func (c *sledCalls) retry(key sledCallKey, try func() error) error {
+// begin reports whether a slow call is under way, and how its last try failed.
+func (c *sledCalls) begin(key sledCallKey) (underWay bool, lastErr error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.slow, func(_ sledCallKey, call *slowCall) bool {
 		return !call.endedAt.IsZero() && time.Since(call.endedAt) > failureMaxAge
 	})
-	call := c.slow[key]
-	if call == nil {
-		return nil
+	if call := c.slow[key]; call != nil {
+		return call.endedAt.IsZero(), call.err
 	}
-	if !call.endedAt.IsZero() {
-		call.endedAt = time.Time{}
-		go c.finish(key, call, try)
-	}
-	return call.err
+	return false, nil
 }
 
-// leave lets a call go on without its caller.
-func (c *sledCalls) leave(key sledCallKey, await func() error) error {
+// set forgets the call if given nil.
+func (c *sledCalls) set(key sledCallKey, call *slowCall) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	call := &slowCall{err: oxide.Unanswered(key.operation)}
-	c.slow[key] = call
-	go c.finish(key, call, await)
-	return call.err
-}
-
-func (c *sledCalls) finish(key sledCallKey, call *slowCall, await func() error) {
-	err := await()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if call.err, call.endedAt = err, time.Now(); err == nil {
+	if c.slow[key] = call; call == nil {
 		delete(c.slow, key)
 	}
 }
