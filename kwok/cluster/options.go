@@ -29,6 +29,8 @@ type Options struct {
 	Without Part
 	// Rack defaults to [rack.DefaultConfig]. Its NodeLease also sets how long the control plane waits for a heartbeat.
 	Rack *rack.Config
+	// Beside is a running cluster whose rack this one shares, in place of Rack. Guests join only that one.
+	Beside *Cluster
 	// Address is where the API server listens, by default 127.0.0.1. It is for tests in a network namespace of their own.
 	Address netip.Addr
 	// AgentToken is a shared join token that RKE2 and K3s guests may use in place of a bootstrap token.
@@ -57,6 +59,9 @@ func (o Options) withDefaults() Options {
 		o.Address = vpc.ControlPlane
 	} else if !o.Address.IsValid() {
 		o.Address = loopback
+	}
+	if o.Beside != nil {
+		o.Without |= Guests
 	}
 	if !o.has(Rack) {
 		o.Without |= Guests | Provider | CCM

@@ -17,6 +17,10 @@ func (c simulation) startRack(context.Context) (err error) {
 	if !c.options.has(Rack) {
 		return nil
 	}
+	if other := c.options.Beside; other != nil {
+		c.Rack, c.RackURL, c.TokenFile = other.Rack, other.RackURL, other.TokenFile
+		return nil
+	}
 	if c.Rack, err = rack.New(*c.options.Rack, clock.RealClock{}); err != nil {
 		return err
 	}

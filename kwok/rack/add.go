@@ -197,6 +197,22 @@ func (r *Rack) SetFirewall(vpcName string, rules []FirewallRule) error {
 	return nil
 }
 
+// RenameVPC renames a VPC. Firewall rules keep the old name, and must lose it before they can be written again.
+func (r *Rack) RenameVPC(name, newName string) error {
+	defer r.lock()()
+	return r.nexus.vpcs.rename(r.nexus.project.ID, name, newName)
+}
+
+// RenameSubnet renames one of a VPC's subnets.
+func (r *Rack) RenameSubnet(vpcName, name, newName string) error {
+	defer r.lock()()
+	v, err := r.nexus.vpcs.find(r.nexus.project.ID, vpcName)
+	if err != nil {
+		return err
+	}
+	return r.nexus.subnets.rename(v.ID, name, newName)
+}
+
 // AddToken makes a new user and returns their token. The zero time never expires.
 func (r *Rack) AddToken(roles Roles, expires time.Time) string {
 	defer r.lock()()

@@ -68,6 +68,17 @@ func (t *table[T]) remove(item T) {
 	t.byID = slices.Delete(t.byID, byID, byID+1)
 }
 
+func (t *table[T]) rename(parent, name, newName string) error {
+	item, err := t.find(parent, name)
+	if err = cmp.Or(err, t.checkFree(parent, newName)); err != nil {
+		return err
+	}
+	t.remove(item)
+	item.ident().Name = newName
+	t.add(item)
+	return nil
+}
+
 // find looks a name up within parent, and an ID anywhere.
 func (t *table[T]) find(parent, nameOrID string) (T, error) {
 	if id, err := uuid.Parse(nameOrID); err == nil {
