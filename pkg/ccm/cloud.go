@@ -34,6 +34,7 @@ type cloud struct {
 	instances  *instances.Instances
 	reconciler *loadbalancer.Reconciler
 	labeller   *instances.Labeller
+	starter    *instances.Starter
 }
 
 // newCloud checks the settings against the rack and the cluster, and wires everything up. Nothing is written until we lead.
@@ -64,11 +65,15 @@ func newCloud(ctx context.Context, s *settings, completed *config.CompletedConfi
 	}
 	clk, core := clock.RealClock{}, completed.SharedInformers.Core().V1()
 	inv := inventory.New(client, clk)
-	c := &cloud{instances: &instances.Instances{Inventory: inv}, labeller: instances.NewLabeller(kube, core.Nodes(), inv, clk)}
+	recorder := completed.EventBroadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: programName})
+	c := &cloud{
+		instances: &instances.Instances{Inventory: inv, Leases: kube.CoordinationV1().Leases(corev1.NamespaceNodeLease), Clock: clk},
+		labeller:  instances.NewLabeller(kube, core.Nodes(), inv, clk),
+		starter:   instances.NewStarter(kube, core.Nodes(), inv, recorder, clk, registerer),
+	}
 	c.reconciler, err = loadbalancer.New(loadbalancer.Config{
 		Settings: s.loadBalancer, Kube: kube, Dynamic: dynamicClient, Services: core.Services(), Nodes: core.Nodes(),
-		Recorder:  completed.EventBroadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: programName}),
-		Inventory: inv, Clock: clk, Registerer: registerer,
+		Recorder: recorder, Inventory: inv, Clock: clk, Registerer: registerer,
 		Cluster: plan.Cluster{ID: clusterID, Name: completed.ComponentConfig.KubeCloudShared.ClusterName},
 	})
 	if err != nil {
@@ -112,7 +117,10 @@ func (*cloud) Zones() (cloudprovider.Zones, bool)         { return nil, false }
 func (*cloud) Clusters() (cloudprovider.Clusters, bool)   { return nil, false }
 func (*cloud) Routes() (cloudprovider.Routes, bool)       { return nil, false }
 
-const nodeLabelControllerName = "node-label-controller"
+const (
+	nodeLabelControllerName     = "node-label-controller"
+	instanceStartControllerName = "instance-start-controller"
+)
 
 // controllers are the library's and ours. They start only in the leader, and --controllers selects among them.
 func controllers() map[string]app.ControllerInitFuncConstructor {
@@ -122,6 +130,9 @@ func controllers() map[string]app.ControllerInitFuncConstructor {
 	all[names.ServiceLBController] = services
 	all[nodeLabelControllerName] = app.ControllerInitFuncConstructor{
 		Constructor: alongside(nil, func(ctx context.Context, c *cloud) { c.labeller.Run(ctx) }),
+	}
+	all[instanceStartControllerName] = app.ControllerInitFuncConstructor{
+		Constructor: alongside(nil, func(ctx context.Context, c *cloud) { c.starter.Run(ctx) }),
 	}
 	return all
 }

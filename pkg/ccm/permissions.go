@@ -14,6 +14,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 
@@ -34,7 +35,9 @@ func neededPermissions(settings loadbalancer.Settings, election componentconfig.
 	add(permission{Resource: "events"}, "create", "patch")
 	add(permission{Resource: "pods"}, "list", "watch")
 	add(permission{Group: "discovery.k8s.io", Resource: "endpointslices"}, "list", "watch")
-	add(permission{Group: "coordination.k8s.io", Resource: "leases", Namespace: corev1.NamespaceNodeLease}, "list", "watch")
+	add(permission{Group: "coordination.k8s.io", Resource: "leases", Namespace: corev1.NamespaceNodeLease}, "get", "list", "watch")
+	add(permission{Resource: "configmaps", Namespace: clone.Namespace, Name: clone.Name}, "get", "update")
+	add(permission{Resource: "configmaps", Namespace: clone.Namespace}, "create")
 	add(permission{Group: nodes.NodeClaims.Group, Resource: nodes.NodeClaims.Resource}, "list", "watch")
 	if os.Getenv(ownership.ClusterIDVariable) == "" {
 		add(permission{Resource: "namespaces", Name: metav1.NamespaceSystem}, "get")

@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: Collection of leaked floating IPs has halted.
           description: The cluster may be a restore or a clone. Read the CCM's log before deleting anything.
+      - alert: OxideFixedNodeNotStarting
+        expr: max(oxide_fixed_nodes_awaiting_start) > 0
+        for: 45m
+        labels: {severity: warning}
+        annotations:
+          summary: The instance of a fixed node has been down for longer than a sled's update takes.
+          description: The Node's Events say why it does not start. A sled that is away needs the rack's operator.
       - alert: OxideCCMCloneDetected
         expr: max(oxide_clone_detected{job="oxide-cloud-controller-manager"}) > 0
         for: 1m

@@ -39,6 +39,8 @@ type Opening struct {
 // Host is an instance as rules see it. Instances, VPCs and subnets go by name.
 type Host struct {
 	Instance, VPC, Subnet string
+	// VPCID addresses the VPC, whose name can change.
+	VPCID string
 	// IPs are the primary NIC's.
 	IPs []netip.Addr
 }

@@ -34,6 +34,9 @@ const (
 // IsDown reports whether the instance has no VM: it takes no vCPU or memory, and can be deleted.
 func (s RunState) IsDown() bool { return s == Stopped || s == Failed }
 
+// IsUp reports whether the guest may be serving, or will be again in a moment.
+func (s RunState) IsUp() bool { return s == Running || s == Rebooting || s == Migrating }
+
 // CPUPlatform is the kind of processor that an instance requires. Empty means any.
 type CPUPlatform string
 

@@ -30,7 +30,12 @@ type Disk struct {
 	Size      int64      `json:"size"`
 	ImageID   string     `json:"image_id"`
 	Status    DiskStatus `json:"state"`
+	// Type is "distributed" or "local".
+	Type string `json:"disk_type"`
 }
+
+// IsLocal reports whether the disk is on one sled, and so ties its instance to that.
+func (d Disk) IsLocal() bool { return d.Type == "local" }
 
 // IsDeletable reports whether the disk's state allows a delete.
 func (d Disk) IsDeletable() bool {

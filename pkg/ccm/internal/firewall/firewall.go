@@ -6,6 +6,7 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -32,7 +33,7 @@ const (
 	readBackoff = 2 * time.Second
 )
 
-// Firewall is a process's one way to the rules of the project's VPCs, which it addresses by name.
+// Firewall is a process's one way to the rules of the project's VPCs, which it addresses by ID, as they can be renamed.
 type Firewall struct {
 	client          *oxide.Client
 	clock           clock.PassiveClock
@@ -41,6 +42,7 @@ type Firewall struct {
 	// turn guards the fields of this block, and is held across requests.
 	turn     *semaphore.Weighted
 	seen     map[string]ruleSet
+	names    map[string]string
 	failure  error
 	failedAt time.Time
 
@@ -62,7 +64,7 @@ func New(client *oxide.Client, clk clock.PassiveClock, registerer prometheus.Reg
 	}, []string{"result"})
 	return &Firewall{
 		client: client, clock: clk, written: writes.WithLabelValues("success"), failed: writes.WithLabelValues("error"),
-		turn: semaphore.NewWeighted(1), seen: map[string]ruleSet{}, waiting: map[types.UID]firewallrules.Opening{},
+		turn: semaphore.NewWeighted(1), seen: map[string]ruleSet{}, names: map[string]string{}, waiting: map[types.UID]firewallrules.Opening{},
 	}
 }
 
@@ -83,7 +85,7 @@ func (f *Firewall) Apply(ctx context.Context, opening firewallrules.Opening) err
 	defer f.turn.Release(1)
 	for _, vpc := range f.vpcsOf(opening) {
 		if err := f.apply(ctx, vpc, opening); err != nil {
-			return fmt.Errorf("updating the firewall of VPC %s: %w", vpc, err)
+			return fmt.Errorf("updating the firewall of VPC %s: %w", cmp.Or(f.names[vpc], vpc), err)
 		}
 	}
 	return nil
@@ -92,7 +94,8 @@ func (f *Firewall) Apply(ctx context.Context, opening firewallrules.Opening) err
 func (f *Firewall) vpcsOf(opening firewallrules.Opening) []string {
 	vpcs := sets.New[string]()
 	for _, host := range opening.Holders {
-		vpcs.Insert(host.VPC)
+		vpcs.Insert(host.VPCID)
+		f.names[host.VPCID] = cmp.Or(f.names[host.VPCID], host.VPC)
 	}
 	for vpc, set := range f.seen {
 		if slices.ContainsFunc(set.rules, func(rule oxide.FirewallRule) bool { return opening.Owner.Owns(rule.Description) }) {
@@ -102,8 +105,22 @@ func (f *Firewall) vpcsOf(opening firewallrules.Opening) []string {
 	return sets.List(vpcs)
 }
 
+// merge is that of merge.go, for a VPC that is given by ID. Holders may know it by another name than we do.
+func (f *Firewall) merge(current []oxide.FirewallRule, vpc string, openings ...firewallrules.Opening) ([]oxide.FirewallRule, bool) {
+	openings = slices.Clone(openings)
+	for i, opening := range openings {
+		openings[i].Holders = nil
+		for _, host := range opening.Holders {
+			if host.VPC = f.names[vpc]; host.VPCID == vpc {
+				openings[i].Holders = append(openings[i].Holders, host)
+			}
+		}
+	}
+	return merge(current, f.names[vpc], openings...)
+}
+
 func (f *Firewall) apply(ctx context.Context, vpc string, opening firewallrules.Opening) error {
-	if _, differs := merge(f.seen[vpc].rules, vpc, opening); !differs && f.isFresh(vpc) {
+	if _, differs := f.merge(f.seen[vpc].rules, vpc, opening); !differs && f.isFresh(vpc) {
 		return nil
 	}
 	current, err := f.read(ctx, vpc)
@@ -113,9 +130,9 @@ func (f *Firewall) apply(ctx context.Context, vpc string, opening firewallrules.
 	f.mu.Lock()
 	waiting := slices.Collect(maps.Values(f.waiting))
 	f.mu.Unlock()
-	merged, changed := merge(current, vpc, waiting...)
+	merged, changed := f.merge(current, vpc, waiting...)
 	if len(merged) > oxide.MaxFirewallRules {
-		merged, changed = merge(current, vpc, opening)
+		merged, changed = f.merge(current, vpc, opening)
 	}
 	if len(merged) > oxide.MaxFirewallRules {
 		return fmt.Errorf("it would have %d rules, and the rack allows %d", len(merged), oxide.MaxFirewallRules)
@@ -123,11 +140,16 @@ func (f *Firewall) apply(ctx context.Context, vpc string, opening firewallrules.
 	if !changed {
 		return nil
 	}
-	stored, err := f.client.VPCFirewallRulesUpdate(ctx, vpc, merged)
+	stored, err := f.client.VPCFirewallRulesUpdate(ctx, vpc, followRename(merged, opening.Owner.Cluster, f.names[vpc]))
 	if err != nil {
 		f.failed.Inc()
 		// The write may have been stored all the same, so its owners have to look here again.
 		f.seen[vpc] = ruleSet{rules: slices.Concat(current, merged)}
+		// The rack refuses a rule that has the VPC's former name.
+		if oxide.ClassOf(err) == oxide.Refused {
+			renamed, _ := f.client.VPCView(ctx, vpc)
+			f.names[vpc] = cmp.Or(renamed.Name, f.names[vpc])
+		}
 		return err
 	}
 	f.written.Inc()
@@ -150,7 +172,7 @@ func (f *Firewall) read(ctx context.Context, vpc string) ([]oxide.FirewallRule, 
 	return rules, nil
 }
 
-// Rules returns a VPC's rules as they were lately. Callers must not change them.
+// Rules returns the rules of the VPC with an ID, as they were lately. Callers must not change them.
 func (f *Firewall) Rules(ctx context.Context, vpc string) ([]oxide.FirewallRule, error) {
 	if err := f.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
@@ -176,12 +198,13 @@ func (f *Firewall) Owners(ctx context.Context, cluster string) (map[types.UID]ow
 		return nil, err
 	}
 	defer f.turn.Release(1)
-	maps.DeleteFunc(f.seen, func(name string, _ ruleSet) bool {
-		return !slices.ContainsFunc(vpcs, func(vpc oxide.VPC) bool { return vpc.Name == name })
+	maps.DeleteFunc(f.seen, func(id string, _ ruleSet) bool {
+		return !slices.ContainsFunc(vpcs, func(vpc oxide.VPC) bool { return vpc.ID == id })
 	})
 	owners := map[types.UID]ownership.Mark{}
 	for _, vpc := range vpcs {
-		rules, err := f.recent(ctx, vpc.Name)
+		f.names[vpc.ID] = vpc.Name
+		rules, err := f.recent(ctx, vpc.ID)
 		if err != nil {
 			return nil, err
 		}

@@ -33,6 +33,26 @@ func merge(current []oxide.FirewallRule, vpc string, openings ...firewallrules.O
 	return merged, changed
 }
 
+// followRename puts the VPC's present name into all of a cluster's rules. One with a former name would have the whole set refused.
+func followRename(rules []oxide.FirewallRule, cluster, vpc string) []oxide.FirewallRule {
+	rename := func(endpoints []oxide.FirewallEndpoint) []oxide.FirewallEndpoint {
+		endpoints = slices.Clone(endpoints)
+		for i := range endpoints {
+			if endpoints[i].Type == oxide.EndpointVPC {
+				endpoints[i].Value = vpc
+			}
+		}
+		return endpoints
+	}
+	rules = slices.Clone(rules)
+	for i, rule := range rules {
+		if _, ours := ownership.Ours(rule.Description, cluster, ownership.Service); ours {
+			rules[i].Targets, rules[i].Filters.Hosts = rename(rule.Targets), rename(rule.Filters.Hosts)
+		}
+	}
+	return rules
+}
+
 // avoidNames renames our rules where someone else's has the name, as the rack would refuse the whole set.
 func avoidNames(wanted, others []oxide.FirewallRule, owner ownership.Mark) {
 	for i := range wanted {

@@ -1,8 +1,10 @@
-// Package instances tells Kubernetes about the instance behind each Node, and keeps the Node's labels current.
+// Package instances tells Kubernetes about the instance behind each Node, keeps the Node's labels current, and starts
+// the instances of fixed nodes again.
 //
 // The library (k8s.io/cloud-provider/controllers/nodelifecycle) asks about every unready Node every 5 seconds, and
 // deletes one whose instance is said not to exist. So answers come from the inventory's shared list, and "gone"
-// only from a read of that very instance. A Node that is not an Oxide instance is always said to exist.
+// only from a read of that very instance. A Node that is not an Oxide instance is always said to exist, and so
+// is one whose kubelet is alive: whatever machine that is, it is there, and a kubelet does not register twice.
 package instances
 
 import (
@@ -13,10 +15,16 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apimachinery/pkg/util/validation"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
@@ -29,6 +37,8 @@ const (
 	metadataMaxAge = time.Minute
 	// joinMaxAge lets a burst of new Nodes share a list, instead of each reading its instance.
 	joinMaxAge = 2 * time.Second
+	// firstLeaseTime is how long a new Node has to make its Lease.
+	firstLeaseTime = time.Minute
 )
 
 // errForeign is the error for a Node that is not known to be an Oxide instance, and is left alone.
@@ -37,18 +47,54 @@ var errForeign = errors.New("the Node is not an Oxide instance")
 // Instances implements cloudprovider.InstancesV2.
 type Instances struct {
 	Inventory *inventory.Inventory
+	// Leases are those of Nodes.
+	Leases coordinationv1client.LeaseInterface
+	Clock  clock.PassiveClock
 }
 
-// InstanceExists is false only when the rack has just said that the instance is gone.
+// InstanceExists is false only when the rack has just said that the instance is gone, and its kubelet is silent.
 func (i *Instances) InstanceExists(ctx context.Context, node *corev1.Node) (bool, error) {
-	_, err := i.find(ctx, node, nodes.InstanceMaxAge)
+	_, err := i.findUnlessLive(ctx, node)
 	return !errors.Is(err, cloudprovider.InstanceNotFound), utilerrors.FilterOut(err, isAnswer)
 }
 
 // InstanceShutdown reports whether the instance is down or gone.
 func (i *Instances) InstanceShutdown(ctx context.Context, node *corev1.Node) (bool, error) {
-	instance, err := i.find(ctx, node, nodes.InstanceMaxAge)
+	instance, err := i.findUnlessLive(ctx, node)
 	return errors.Is(err, cloudprovider.InstanceNotFound) || instance.State.IsDown(), utilerrors.FilterOut(err, isAnswer)
+}
+
+// findUnlessLive is find, but takes a live Node with no instance for one that is not Oxide's.
+func (i *Instances) findUnlessLive(ctx context.Context, node *corev1.Node) (oxide.Instance, error) {
+	instance, err := i.find(ctx, node, nodes.InstanceMaxAge)
+	if !errors.Is(err, cloudprovider.InstanceNotFound) {
+		return instance, err
+	}
+	lease, err := i.Leases.Get(ctx, node.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		if i.Clock.Since(node.CreationTimestamp.Time) < firstLeaseTime {
+			return instance, errForeign
+		}
+	case err != nil:
+		return instance, fmt.Errorf("reading the Lease of Node %s: %w", node.Name, err)
+	case i.Clock.Since(renewedAt(lease)) < time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second:
+		return instance, errForeign
+	}
+	return instance, cloudprovider.InstanceNotFound
+}
+
+// renewedAt prefers the API server's own record of the last write, as a node's clock may be wrong.
+func renewedAt(lease *coordinationv1.Lease) (at time.Time) {
+	for _, entry := range lease.ManagedFields {
+		if entry.Time != nil && entry.Time.After(at) {
+			at = entry.Time.Time
+		}
+	}
+	if at.IsZero() && lease.Spec.RenewTime != nil {
+		return lease.Spec.RenewTime.Time
+	}
+	return at
 }
 
 // isAnswer reports whether an error of find says what a Node's instance is, and not that we could not tell.
@@ -121,7 +167,7 @@ func (i *Instances) find(ctx context.Context, node *corev1.Node, maxAge time.Dur
 	return instance, err
 }
 
-// match finds the instance of a Node without a provider ID, by system UUID and then by name.
+// match finds the instance of a Node without a provider ID, by system UUID, then by name, and then by host name.
 func (i *Instances) match(ctx context.Context, node *corev1.Node, maxAge time.Duration) (oxide.Instance, error) {
 	var keys []string
 	if id := node.Status.NodeInfo.SystemUUID; oxide.IsID(id) {
@@ -144,10 +190,24 @@ func (i *Instances) match(ctx context.Context, node *corev1.Node, maxAge time.Du
 			}
 		}
 	}
-	if !nodes.IsInitialised(node) {
-		return oxide.Instance{}, cloudprovider.InstanceNotFound
+	if nodes.IsInitialised(node) {
+		return oxide.Instance{}, errForeign
 	}
-	return oxide.Instance{}, errForeign
+	return i.matchHostname(ctx, node, maxAge)
+}
+
+// matchHostname chooses none of several, as host names need not be unique.
+func (i *Instances) matchHostname(ctx context.Context, node *corev1.Node, maxAge time.Duration) (oxide.Instance, error) {
+	matches, err := i.Inventory.Instances.Select(ctx, maxAge, func(instance oxide.Instance) bool { return strings.EqualFold(instance.Hostname, node.Name) })
+	switch {
+	case err != nil:
+		return oxide.Instance{}, err
+	case len(matches) == 0:
+		return oxide.Instance{}, cloudprovider.InstanceNotFound
+	case len(matches) > 1:
+		return oxide.Instance{}, fmt.Errorf("%d instances have the host name %s: give its kubelet a --provider-id", len(matches), node.Name)
+	}
+	return matches[0], nil
 }
 
 // addresses are in the order that Oxide's cloud controller manager gives them.

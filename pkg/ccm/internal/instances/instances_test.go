@@ -12,8 +12,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/uuid"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
 	cloudprovider "k8s.io/cloud-provider"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
@@ -32,6 +35,10 @@ func addNode(t *testing.T, env *oxidetest.Env, spec rack.InstanceSpec) (*corev1.
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: spec.Name}, Spec: corev1.NodeSpec{ProviderID: ownership.ProviderID(instance.ID)}}, instance
 }
 
+func newInstances(env *oxidetest.Env, leases ...runtime.Object) *Instances {
+	return &Instances{env.Inventory, fake.NewSimpleClientset(leases...).CoordinationV1().Leases(corev1.NamespaceNodeLease), env.Clock}
+}
+
 func uninitialised(node *corev1.Node) *corev1.Node {
 	node = node.DeepCopy()
 	node.Spec.Taints = []corev1.Taint{{Key: cloudproviderapi.TaintExternalCloudProvider}}
@@ -45,7 +52,7 @@ func TestMetadata(t *testing.T) {
 	})
 	floating, err := env.Rack.AddFloatingIP(rack.Address{Name: "web", Instance: "a"})
 	oxidetest.Must(t, err)
-	got, err := (&Instances{env.Inventory}).InstanceMetadata(t.Context(), uninitialised(node))
+	got, err := newInstances(env).InstanceMetadata(t.Context(), uninitialised(node))
 	oxidetest.Must(t, err)
 	want := &cloudprovider.InstanceMetadata{
 		ProviderID: "oxide://" + instance.ID, InstanceType: "4-16", Region: "sim", Zone: "sim",
@@ -66,7 +73,9 @@ func TestMetadata(t *testing.T) {
 func TestNodeIsMatchedToItsInstance(t *testing.T) {
 	env := oxidetest.New(t)
 	_, a := addNode(t, env, rack.InstanceSpec{Name: "a"})
-	_, b := addNode(t, env, rack.InstanceSpec{Name: "b"})
+	_, b := addNode(t, env, rack.InstanceSpec{Name: "b", Hostname: "B.example"})
+	addNode(t, env, rack.InstanceSpec{Name: "c", Hostname: "twin"})
+	addNode(t, env, rack.InstanceSpec{Name: "d", Hostname: "twin"})
 	node := func(name, providerID, systemUUID string) *corev1.Node {
 		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: providerID}}
 		n.Status.NodeInfo.SystemUUID = systemUUID
@@ -81,6 +90,8 @@ func TestNodeIsMatchedToItsInstance(t *testing.T) {
 		"system UUID before name":    {uninitialised(node("a", "", strings.ToUpper(b.ID))), b.ID},
 		"name":                       {uninitialised(node("a", "", uuid.NewString())), a.ID},
 		"name, once initialised":     {node("a", "", ""), a.ID},
+		"host name":                  {uninitialised(node("b.example", "", uuid.NewString())), b.ID},
+		"shared host name":           {uninitialised(node("twin", "", "")), failure},
 		"deleted":                    {node("a", "oxide://"+uuid.NewString(), ""), gone},
 		"no match":                   {uninitialised(node("x", "", uuid.NewString())), gone},
 		"no match, once initialised": {node("x.example", "", uuid.NewString()), alone},
@@ -89,7 +100,7 @@ func TestNodeIsMatchedToItsInstance(t *testing.T) {
 		"malformed provider ID":      {node("a", "oxide:///"+a.ID, ""), failure},
 	} {
 		t.Run(name, func(t *testing.T) {
-			i := &Instances{env.Inventory}
+			i := newInstances(env)
 			exists, existsErr := i.InstanceExists(t.Context(), tc.node)
 			metadata, err := i.InstanceMetadata(t.Context(), tc.node)
 			var got string
@@ -110,9 +121,48 @@ func TestNodeIsMatchedToItsInstance(t *testing.T) {
 	}
 }
 
+func TestALiveNodeIsNeverSaidToBeGone(t *testing.T) {
+	env := oxidetest.New(t)
+	now := env.Clock.Now()
+	lease := func(renewed time.Duration, written ...time.Duration) []runtime.Object {
+		lease := &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: "x"},
+			Spec:       coordinationv1.LeaseSpec{LeaseDurationSeconds: new(int32(40)), RenewTime: &metav1.MicroTime{Time: now.Add(-renewed)}},
+		}
+		for _, age := range written {
+			lease.ManagedFields = append(lease.ManagedFields, metav1.ManagedFieldsEntry{Time: &metav1.Time{Time: now.Add(-age)}})
+		}
+		return []runtime.Object{lease}
+	}
+	for name, tc := range map[string]struct {
+		age   time.Duration
+		lease []runtime.Object
+		live  bool
+	}{
+		"fresh Lease":          {time.Hour, lease(time.Second), true},
+		"its clock is behind":  {time.Hour, lease(time.Hour, time.Hour, time.Second), true},
+		"no Lease yet":         {time.Second, nil, true},
+		"stale Lease":          {time.Hour, lease(time.Minute), false},
+		"its clock was ahead":  {time.Hour, lease(-time.Hour, time.Minute), false},
+		"never made its Lease": {time.Hour, nil, false},
+	} {
+		for _, providerID := range []string{"", "oxide://" + uuid.NewString()} {
+			node := uninitialised(&corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: "x", CreationTimestamp: metav1.NewTime(now.Add(-tc.age))}, Spec: corev1.NodeSpec{ProviderID: providerID},
+			})
+			i := newInstances(env, tc.lease...)
+			exists, existsErr := i.InstanceExists(t.Context(), node)
+			down, err := i.InstanceShutdown(t.Context(), node)
+			if err = errors.Join(existsErr, err); err != nil || exists != tc.live || down == tc.live {
+				t.Errorf("%s, provider ID %q: exists %v, shut down %v, error %v", name, providerID, exists, down, err)
+			}
+		}
+	}
+}
+
 func TestInstanceMadeSinceTheLastListExists(t *testing.T) {
 	env := oxidetest.New(t)
-	i := &Instances{env.Inventory}
+	i := newInstances(env)
 	_, err := env.Inventory.Instances.List(t.Context(), 0)
 	oxidetest.Must(t, err)
 	withID, _ := addNode(t, env, rack.InstanceSpec{Name: "a"})
@@ -128,7 +178,7 @@ func TestInstanceMadeSinceTheLastListExists(t *testing.T) {
 func TestInstanceExistsInEveryStateAndIsShutDownWhenStoppedOrFailed(t *testing.T) {
 	env := oxidetest.New(t)
 	node, _ := addNode(t, env, rack.InstanceSpec{Name: "a"})
-	i := &Instances{env.Inventory}
+	i := newInstances(env)
 	for _, state := range []rack.RunState{rack.Running, rack.Stopping, rack.Stopped, rack.Starting, rack.Failed, rack.Rebooting, rack.Migrating} {
 		oxidetest.Must(t, env.Rack.ForceState("a", state))
 		env.Clock.Step(10 * time.Second)
@@ -160,7 +210,7 @@ func TestOutageMakesNoNodeGoneAndNoFlood(t *testing.T) {
 			nodes[0].Spec.ProviderID = ""
 			nodes[0] = uninitialised(nodes[0])
 			oxidetest.Must(t, outage(env.Rack))
-			i := &Instances{env.Inventory}
+			i := newInstances(env)
 			for range 60 {
 				for _, node := range nodes {
 					exists, err := i.InstanceExists(t.Context(), node)
@@ -187,7 +237,7 @@ func addNodes(t *testing.T, env *oxidetest.Env, count int) (nodes []*corev1.Node
 
 func TestNodesShareReads(t *testing.T) {
 	env := oxidetest.New(t)
-	nodes, i := addNodes(t, env, 200), &Instances{env.Inventory}
+	nodes, i := addNodes(t, env, 200), newInstances(env)
 	for _, step := range []struct {
 		prepare func(*corev1.Node) *corev1.Node
 		limit   int
@@ -211,7 +261,7 @@ func TestRotatedTokenIsPickedUp(t *testing.T) {
 	oxidetest.Must(t, os.WriteFile(file, []byte(env.Rack.Token()), 0o600))
 	client, err := oxide.New(oxide.Config{Host: "http://127.0.0.1", TokenFile: file, Project: env.Rack.Project()}, oxide.WithTransport(env.Rack))
 	oxidetest.Must(t, err)
-	i := &Instances{inventory.New(client, env.Clock)}
+	i := &Instances{Inventory: inventory.New(client, env.Clock)}
 
 	next := env.Rack.AddToken(env.Rack.Config().Roles, time.Time{})
 	oxidetest.Must(t, env.Rack.RevokeToken(env.Rack.Token()))

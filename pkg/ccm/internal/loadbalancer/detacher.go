@@ -4,22 +4,33 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
+
+// longestStart is how long an instance can be starting before its sled is in doubt.
+const longestStart = 30 * time.Second
 
 // detacher takes a Frontend's addresses off their instances.
 //
 // The rack refuses to detach an address from a failed instance, which is just when it has to move. Stopping the
-// instance frees the address, but also cancels the rack's own restart of it, and nothing starts it again. So it is
-// stopped only if Karpenter will replace it or the operator allows it, and never while most nodes are down.
+// instance frees the address, but also cancels the rack's own restart of it, so the Node is first marked for
+// the provider or instances.Starter to start it again. Nothing is stopped while most nodes are down.
 type detacher struct {
 	f         *plan.Frontend
 	addresses ipam.Client
 	inventory *inventory.Inventory
+	kube      kubernetes.Interface
+	clones    *clone.Detector
 	events    events
 	// stopAny is --stop-failed-holders.
 	stopAny bool
@@ -36,6 +47,9 @@ func (d detacher) confirmListed(ctx context.Context, instanceID string) error {
 
 // detach stops a failed instance only if worthStopping says that something is gained by it.
 func (d detacher) detach(ctx context.Context, address ipam.Address, worthStopping bool) error {
+	if err := d.spareClone(ctx, address); err != nil {
+		return err
+	}
 	err := d.addresses.Detach(ctx, address)
 	if err == nil {
 		return nil
@@ -45,22 +59,38 @@ func (d detacher) detach(ctx context.Context, address ipam.Address, worthStoppin
 	case readErr != nil:
 		return fmt.Errorf("detaching floating IP %s: %w", address.IP, err)
 	case instance.State == oxide.Failed && worthStopping && node != nil && (node.Repairable || d.stopAny) && !d.f.Nodes.IsMostlyDown():
-		return d.stopAndDetach(ctx, address, instance)
+		return d.stopAndDetach(ctx, address, node.Name, instance)
 	case instance.State == oxide.Failed:
 		err = fmt.Errorf("floating IP %s cannot leave instance %s while that is failed: stop the instance, or see --stop-failed-holders: %w", address.IP, instance.Name, err)
-	case instance.State == oxide.Running && oxide.IsRetryLater(err):
-		err = fmt.Errorf("the rack refuses to detach floating IP %s from instance %s, whose sled may not be answering; still trying: %w", address.IP, instance.Name, err)
+	case oxide.IsRetryLater(err) && (instance.State == oxide.Running || instance.State == oxide.Starting && d.events.clock.Since(instance.StateChanged) > longestStart):
+		// The rack's error adds nothing, and changes from one try to the next.
+		err = fmt.Errorf("the rack refuses to detach floating IP %s from instance %s, whose sled may not be answering; still trying", address.IP, instance.Name)
 	default:
 		return fmt.Errorf("detaching floating IP %s from instance %s, which is %s: %w", address.IP, instance.Name, instance.State, err)
 	}
 	return d.events.warnIf(plan.ReasonMoveBlocked, err)
 }
 
-func (d detacher) stopAndDetach(ctx context.Context, address ipam.Address, instance oxide.Instance) error {
+// spareClone refuses to take an address from a running instance while it may be serving another cluster.
+func (d detacher) spareClone(ctx context.Context, address ipam.Address) error {
+	if !d.clones.Detected() {
+		return nil
+	}
+	instance, err := d.inventory.Instances.Read(ctx, address.InstanceID)
+	if instance.State.IsUp() {
+		return d.events.warnIf(plan.ReasonMoveBlocked, plan.CloneError(address))
+	}
+	return oxide.IgnoreGone(err)
+}
+
+func (d detacher) stopAndDetach(ctx context.Context, address ipam.Address, node string, instance oxide.Instance) error {
+	if err := nodes.WriteStopNote(ctx, d.kube, node, "", ownership.StopNote(instance, d.events.clock.Now())); err != nil {
+		return fmt.Errorf("before stopping failed instance %s to free floating IP %s: %w", instance.Name, address.IP, err)
+	}
 	if _, err := d.inventory.StopInstance(ctx, instance.ID); err != nil {
 		return fmt.Errorf("stopping failed instance %s to free floating IP %s: %w", instance.Name, address.IP, err)
 	}
-	d.events.warn(plan.ReasonStopped, fmt.Sprintf("Stopped failed instance %s to free floating IP %s", instance.Name, address.IP))
+	d.events.warn(plan.ReasonStopped, fmt.Sprintf("Stopped failed instance %s to free floating IP %s; it will be started again", instance.Name, address.IP))
 	if err := d.addresses.Detach(ctx, address); err != nil {
 		return fmt.Errorf("detaching floating IP %s: %w", address.IP, err)
 	}

@@ -24,14 +24,14 @@ func TestAddressLeavesItsHolderInTime(t *testing.T) {
 		limit time.Duration
 	}{
 		"tainted for disruption": {func(w *world) { w.editNode("a", disrupted) }, 3 * time.Second},
-		"being deleted":         {func(w *world) { w.editNode("a", draining) }, 3 * time.Second},
-		"excluded by label":     {func(w *world) { w.editNode("a", labelled(corev1.LabelNodeExcludeBalancers, "")) }, 3 * time.Second},
-		"not ready":             {func(w *world) { w.editNode("a", readiness(corev1.ConditionFalse)) }, time.Second},
-		"destroyed":             {func(w *world) { w.destroyNode("a") }, time.Second},
-		"instance deleted":      {func(w *world) { w.must(w.rack.RemoveInstance("a")) }, 10 * time.Second},
-		"instance stopped":      {func(w *world) { w.must(w.rack.PowerOff("a")) }, 10 * time.Second},
-		"instance failed":       {func(w *world) { w.must(w.rack.FailInstance("a")) }, 10 * time.Second},
-		"kubelet silent":        {func(w *world) { w.must(w.rack.HangGuest("a")) }, 25 * time.Second},
+		"being deleted":          {func(w *world) { w.editNode("a", draining) }, 3 * time.Second},
+		"excluded by label":      {func(w *world) { w.editNode("a", labelled(corev1.LabelNodeExcludeBalancers, "")) }, 3 * time.Second},
+		"not ready":              {func(w *world) { w.editNode("a", readiness(corev1.ConditionFalse)) }, time.Second},
+		"destroyed":              {func(w *world) { w.destroyNode("a") }, time.Second},
+		"instance deleted":       {func(w *world) { w.must(w.rack.RemoveInstance("a")) }, 10 * time.Second},
+		"instance stopped":       {func(w *world) { w.must(w.rack.PowerOff("a")) }, 10 * time.Second},
+		"instance failed":        {func(w *world) { w.must(w.rack.FailInstance("a")) }, 10 * time.Second},
+		"kubelet silent":         {func(w *world) { w.must(w.rack.HangGuest("a")) }, 25 * time.Second},
 	} {
 		for _, delay := range []time.Duration{0, 2500 * time.Millisecond, 5 * time.Second, 7500 * time.Millisecond} {
 			t.Run(fmt.Sprint(name, " at ", delay), func(t *testing.T) {
@@ -151,6 +151,7 @@ func TestNothingMovesWhileMostKubeletsAreSilent(t *testing.T) {
 					w.restart()
 				})
 				w.must(want("halted", testutil.ToFloat64(w.metrics.suspect), 1))
+				w.wantEvent("kube-system Warning FailoverHalted")
 				w.wantNoWrites(time.Minute, func() {
 					w.setMute(false, "a", "b", "c", "d")
 					w.editNode("a", readiness(corev1.ConditionTrue))
@@ -188,11 +189,12 @@ func TestFailedHolderIsStoppedOnlyWhenAllowed(t *testing.T) {
 		addHolder     func(*world)
 		flag, stopped bool
 	}{
-		"Karpenter's":     {addHolder: func(w *world) { w.addNodes("a") }, stopped: true},
-		"do-not-repair":   {addHolder: protect("karpenter.sh/do-not-repair")},
-		"do-not-disrupt":  {addHolder: protect("karpenter.sh/do-not-disrupt")},
-		"fixed":           {addHolder: fixed},
-		"fixed with flag": {addHolder: fixed, flag: true, stopped: true},
+		"Karpenter's":          {addHolder: func(w *world) { w.addNodes("a") }, stopped: true},
+		"do-not-repair":        {addHolder: protect("karpenter.sh/do-not-repair")},
+		"do-not-disrupt":       {addHolder: protect("karpenter.sh/do-not-disrupt")},
+		"fixed":                {addHolder: fixed},
+		"protected, with flag": {addHolder: protect("karpenter.sh/do-not-disrupt"), flag: true, stopped: true},
+		"fixed with flag":      {addHolder: fixed, flag: true, stopped: true},
 		"protected pod": {addHolder: func(w *world) {
 			w.addNodes("a")
 			w.addPod("db", "a", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"} })
@@ -258,7 +260,7 @@ func TestSilentSledKeepsTheTrueHolderInTheStatus(t *testing.T) {
 
 func TestBlockedMovesBackOff(t *testing.T) {
 	run(t, func(w *world) {
-		w.addNode(rack.InstanceSpec{Name: "a"})
+		w.addNode(rack.InstanceSpec{Name: "a", Description: "nothing starts it here"})
 		for i := range 10 {
 			w.serve(fmt.Sprint("web", i), int32(1000+i))
 		}
@@ -272,7 +274,7 @@ func TestBlockedMovesBackOff(t *testing.T) {
 		}
 		w.must(w.rack.ForceState("a", rack.Stopped))
 		w.within(10*time.Second, w.served("web0", "b", "c"))
-	})
+	}, func(s *Settings, _ *rack.Config) { s.StopFailedHolders = false })
 }
 
 func oneNodeToASled(_ *Settings, cfg *rack.Config) { cfg.Sleds[0].CPUs = 2 }

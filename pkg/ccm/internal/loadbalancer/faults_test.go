@@ -22,7 +22,8 @@ func TestRandomHistoriesEndWell(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			run(t, func(w *world) {
 				random := rand.New(rand.NewPCG(seed, 0))
-				w.addNodes(nodes...)
+				w.addNodes(nodes[:2]...)
+				w.addFixedNodes(nodes[2:]...)
 				w.setEndpoints("near", nodes...)
 				w.serve("one", 443)
 				w.serve("two", 443)
@@ -32,16 +33,25 @@ func TestRandomHistoriesEndWell(t *testing.T) {
 				for _, service := range services {
 					first[service] = w.address(service)
 				}
-				for range 30 {
+				updateEnds := time.Now()
+				for step := range uint64(30) {
+					if seed%2 == 1 && step == seed/2 {
+						length, err := w.rack.UpdateSleds(rack.Update{
+							Away: time.Duration(5+random.IntN(80)) * time.Second, Between: time.Duration(random.IntN(20)) * time.Second, Silent: random.IntN(2) == 0,
+						})
+						w.must(err)
+						updateEnds = time.Now().Add(length)
+					}
 					w.trouble(random, nodes[random.IntN(len(nodes))], first[services[random.IntN(len(services))]])
 					w.wait(time.Duration(random.Int64N(int64(1) << (27 + random.IntN(8)))))
 				}
 
+				w.wait(time.Until(updateEnds) + time.Second)
 				w.rack.ClearFaults()
 				w.locked(func() { w.refuseStatus = false })
 				w.setEndpoints("near", nodes...)
 				for _, node := range nodes {
-					w.heal(node)
+					w.must(w.heal(node))
 				}
 				w.wait(100 * time.Second)
 				w.wantNoWrites(time.Minute, func() {})
@@ -51,7 +61,7 @@ func TestRandomHistoriesEndWell(t *testing.T) {
 					w.deleteService(service)
 				}
 				w.wantEmptyRack()
-			}, firewallMode(servicespec.FirewallFrontend))
+			}, firewallMode(servicespec.FirewallFrontend), sleds(4, 4))
 		})
 	}
 }
@@ -60,8 +70,8 @@ func TestRandomHistoriesEndWell(t *testing.T) {
 func (w *world) trouble(random *rand.Rand, node string, ip rack.FloatingIP) {
 	fault := rack.Fault{Times: 1 + random.IntN(4), Operation: []string{"", "floating_ip_attach", "floating_ip_detach", "vpc_*"}[random.IntN(4)]}
 	kinds := []func(){
-		func() { w.heal(node) },
-		func() { w.heal(node) },
+		func() { _ = w.heal(node) },
+		func() { _ = w.heal(node) },
 		func() { w.editNode(node, disrupted) },
 		func() { w.editNode(node, readiness(corev1.ConditionFalse)) },
 		func() { w.editNode(node, labelled(corev1.LabelNodeExcludeBalancers, "")) },
@@ -80,11 +90,12 @@ func (w *world) trouble(random *rand.Rand, node string, ip rack.FloatingIP) {
 	kinds[random.IntN(len(kinds))]()
 }
 
-func (w *world) heal(node string) {
-	w.must(w.rack.ForceState(node, rack.Running))
+func (w *world) heal(node string) error {
 	w.setMute(false, node)
 	w.editNode(node, func(n *corev1.Node) {
-		n.Spec.Taints, n.Labels = nil, nil
+		n.Spec.Taints = nil
+		delete(n.Labels, corev1.LabelNodeExcludeBalancers)
 		readiness(corev1.ConditionTrue)(n)
 	})
+	return w.rack.ForceState(node, rack.Running)
 }

@@ -42,9 +42,12 @@ func TestCollectionHaltsWhenManyServicesVanish(t *testing.T) {
 			for i := range 4 {
 				w.dropService(fmt.Sprint("web", i))
 			}
+			w.wait(10 * time.Minute)
+			w.restart()
 		})
 		w.must(want("halted", testutil.ToFloat64(w.metrics.collectionHalted), 1))
 		w.must(want("orphans", testutil.ToFloat64(w.metrics.orphans), 4))
+		w.wantEvent("kube-system Warning AddressCollectionHalted")
 	})
 }
 

@@ -55,6 +55,7 @@ type poller struct {
 	inventory *inventory.Inventory
 	addresses ipam.Client
 	tracker   *nodes.Tracker
+	clock     clock.PassiveClock
 	// learned is raised when a node's NIC is first known, which lets it take addresses.
 	wake, learned signal
 	needed        atomic.Bool
@@ -77,7 +78,7 @@ func (p *poller) poll(ctx context.Context) time.Duration {
 	}
 	_, err := p.inventory.Instances.Select(ctx, nodes.InstanceMaxAge, func(oxide.Instance) bool { return false })
 	if err = errors.Join(err, p.addresses.Refresh(ctx, addressMaxAge)); err == nil || p.tracker.HasHosts() {
-		learned, hostsErr := p.tracker.ReadHosts(ctx)
+		learned, hostsErr := p.tracker.ReadHosts(ctx, p.clock.Now())
 		if err = errors.Join(err, hostsErr); learned {
 			p.learned.raise()
 		}

@@ -37,6 +37,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -68,6 +69,8 @@ type Reconciler struct {
 	firewall     *firewall.Firewall
 	poller       *poller
 	placeholders *placeholder.Controller
+	collector    *garbagecollection.Collector
+	clones       *clone.Detector
 	metrics      *metrics
 	syncs        sync.WaitGroup
 
@@ -78,6 +81,10 @@ type Reconciler struct {
 	mu      sync.Mutex
 	queue   queue
 	silence nodes.Silence
+	// doubts are the last plan's signs of a clone.
+	doubts []string
+
+	failoverHalt, collectionHalt haltReporter
 }
 
 // New returns a Reconciler. The caller starts the informers of Services and Nodes.
@@ -89,7 +96,17 @@ func New(cfg Config) (*Reconciler, error) {
 		placeholders: &placeholder.Controller{Kube: cfg.Kube, Settings: cfg.Placeholders},
 	}
 	r.tracker = nodes.NewTracker(nodes.NewWatches(cfg.Kube, cfg.Dynamic, cfg.Clock, r.wake.raise), cfg.Nodes.Lister(), cfg.Inventory, cfg.Cluster.ID)
-	r.poller = &poller{inventory: cfg.Inventory, addresses: r.addresses, tracker: r.tracker, wake: newSignal(), learned: r.wake}
+	r.poller = &poller{inventory: cfg.Inventory, addresses: r.addresses, tracker: r.tracker, clock: cfg.Clock, wake: newSignal(), learned: r.wake}
+	r.clones = newCloneDetector(r)
+	r.collector = &garbagecollection.Collector{
+		ClusterID: r.Cluster.ID, GracePeriod: r.GCGracePeriod, ReportOnly: r.GCReportOnly, Clock: r.Clock,
+		Kube: r.Kube, Services: r.Services.Lister(), Addresses: r.addresses, IsShown: r.isShown, Clones: r.clones,
+		IsNode:    func(id string) bool { return r.tracker.Snapshot(nil, r.Clock.Now()).ByInstance[id] != nil },
+		Collected: r.metrics.collected, Orphans: r.metrics.orphans, Halted: r.metrics.collectionHalted,
+	}
+	if r.FirewallMode != servicespec.FirewallNone {
+		r.collector.Firewall = r.firewall
+	}
 	var err error
 	r.reserved, err = cfg.reservedPorts()
 	return r, errors.Join(err, nodes.OnChange(cfg.Services.Informer(), r.wake.raise), nodes.OnChange(cfg.Nodes.Informer(), r.wake.raise))
@@ -100,19 +117,11 @@ func (r *Reconciler) Run(ctx context.Context) {
 	if !cache.WaitForCacheSync(ctx.Done(), r.Services.Informer().HasSynced, r.Nodes.Informer().HasSynced) {
 		return
 	}
-	collector := &garbagecollection.Collector{
-		ClusterID: r.Cluster.ID, GracePeriod: r.GCGracePeriod, ReportOnly: r.GCReportOnly, Clock: r.Clock,
-		Kube: r.Kube, Services: r.Services.Lister(), Addresses: r.addresses, IsShown: r.isShown,
-		IsNode:    func(id string) bool { return r.tracker.Snapshot(nil, r.Clock.Now()).ByInstance[id] != nil },
-		Collected: r.metrics.collected, Orphans: r.metrics.orphans, Halted: r.metrics.collectionHalted,
-	}
-	if r.FirewallMode != servicespec.FirewallNone {
-		collector.Firewall = r.firewall
-	}
 	var loops sync.WaitGroup
 	loops.Go(func() { repeat(ctx, r.Clock, r.wake, r.reconcileAll) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.poller.wake, r.poller.poll) })
-	loops.Go(func() { repeat(ctx, r.Clock, nil, collector.Collect) })
+	loops.Go(func() { repeat(ctx, r.Clock, nil, r.collector.Collect) })
+	loops.Go(func() { _ = r.clones.Start(ctx) })
 	if r.Placeholders.Enabled {
 		loops.Go(func() { repeat(ctx, r.Clock, r.wakePlaceholders, r.placeholders.Sync) })
 	}
@@ -129,8 +138,9 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 	// A cluster with no load balancer pays for no watch and no poll.
 	needed := slices.ContainsFunc(services, plan.MayHaveAddresses)
 	var active []*plan.Frontend
+	r.doubts = nil
 	if r.poller.setNeeded(needed); needed {
-		if r.tracker.Start(ctx); !r.tracker.HasHosts() || !r.tracker.HasSynced() {
+		if r.tracker.Start(ctx); !r.tracker.HasHosts() || !r.tracker.HasSynced() || !r.clones.HasSynced() {
 			return tick
 		}
 		frontends := r.frontends(services)
@@ -138,8 +148,11 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 		r.silence = r.silence.Next(snapshot.Nodes, r.Clock.Now())
 		plan.Place(frontends, snapshot, r.silence, r.reserved, r.Clock.Now())
 		active = slices.DeleteFunc(frontends, func(f *plan.Frontend) bool { return !f.Active })
+		plan.Withhold(active, r.clones.Detected(), clone.Verdict, r.Clock.Now())
+		r.doubts = cloneDoubts(active, snapshot, r.Clock.Now())
 	}
 	r.metrics.measure(active, needed && r.silence.Suspect)
+	r.reportBreakers(needed && r.silence.Suspect)
 	next, specs := tick, []servicespec.Spec{}
 	for _, f := range active {
 		// A Frontend with no address needs no node.
@@ -230,7 +243,7 @@ func (r *Reconciler) finish(e *entry, f *plan.Frontend, summary plan.Summary, re
 
 func (r *Reconciler) newSyncer(f *plan.Frontend, e *entry) *syncer {
 	events := events{f, r.Recorder, r.Clock, e.warned}
-	detacher := detacher{f, r.addresses, r.Inventory, events, r.StopFailedHolders}
+	detacher := detacher{f, r.addresses, r.Inventory, r.Kube, r.clones, events, r.StopFailedHolders}
 	return &syncer{
 		f: f, clock: r.Clock, kube: r.Kube, addresses: r.addresses, metrics: r.metrics, events: events, detacher: detacher,
 		allocator: allocator{f, r.addresses, detacher},

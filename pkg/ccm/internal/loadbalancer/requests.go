@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 	"k8s.io/utils/ptr"
@@ -116,6 +117,9 @@ func (r *Reconciler) clearStatus(ctx context.Context, service *corev1.Service) e
 
 // asWriter runs work in place of a sync of a Service that is going, on a fresh list of addresses: what it missed would leak.
 func (r *Reconciler) asWriter(ctx context.Context, service *corev1.Service, work func(*syncer) error) error {
+	if !cache.WaitForCacheSync(ctx.Done(), r.clones.HasSynced) {
+		return ctx.Err()
+	}
 	e, err := r.acquire(ctx, plan.KeyOf(service))
 	if err != nil {
 		return err

@@ -64,7 +64,7 @@ func (r rules) advise(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, firewallTimeout)
 	defer cancel()
-	current, err := r.firewall.Rules(ctx, host.VPC)
+	current, err := r.firewall.Rules(ctx, host.VPCID)
 	if err != nil {
 		klog.FromContext(ctx).V(2).Info("Reading the firewall to check it", "err", err)
 		return

@@ -38,6 +38,9 @@ type syncer struct {
 // them. A step that fails holds up no later one, as any of those may be a failover. A step that outdates the plan ends the sync.
 func (s *syncer) sync(ctx context.Context) result {
 	f := s.f
+	if f.Withheld != "" {
+		return s.withhold(ctx)
+	}
 	if s.allocator.recheckProblem(ctx) {
 		return result{resumeAt: s.clock.Now()}
 	}
@@ -74,6 +77,16 @@ func (s *syncer) sync(ctx context.Context) result {
 		return result{err: err, retry: true, urgent: moveErr != nil, resumeAt: resumeAt}
 	}
 	return result{err: cmp.Or(mistake, f.Unserved()), resumeAt: resumeAt}
+}
+
+// withhold changes nothing on the rack, not even the firewall, whose rules may be letting in the other cluster's traffic.
+func (s *syncer) withhold(ctx context.Context) result {
+	s.record(plan.Withheld)
+	withheld := s.events.warnIf(plan.ReasonMoveBlocked, errors.New(s.f.Withheld))
+	if err := s.writeStatus(ctx, nil, withheld); err != nil {
+		return result{err: err, retry: true}
+	}
+	return result{err: withheld}
 }
 
 // reportMistake returns what only the user can put right.
@@ -131,6 +144,7 @@ func (s *syncer) switchAddress(ctx context.Context, address *ipam.Address) error
 		return s.events.warnIf(plan.ReasonNotAttached, fmt.Errorf("attaching floating IP %s to node %s: %w", address.IP, s.f.Target.Name, err))
 	}
 	address.InstanceID = s.f.Target.InstanceID
+	s.f.State.Contest = s.f.State.Contest.Settled(address.InstanceID, s.clock.Now())
 	return nil
 }
 
@@ -161,6 +175,7 @@ func (s *syncer) writeStatus(ctx context.Context, addressErr, moveErr error) err
 
 // arrive is for when the rack and the status both name the target.
 func (s *syncer) arrive(ctx context.Context) {
+	s.f.State.Contest = s.f.State.Contest.Settled(s.f.Target.InstanceID, s.clock.Now())
 	if s.f.State.ServedPorts = s.f.Spec.Ports; s.f.CanServe() {
 		delete(s.events.warned, plan.ReasonNoNode)
 	}

@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,20 +36,28 @@ func (w *world) addNodes(names ...string) {
 
 func (w *world) addNode(instanceSpec rack.InstanceSpec) {
 	w.t.Helper()
-	instanceSpec.AutoRestart = "never"
+	instanceSpec.AutoRestart = cmp.Or(instanceSpec.AutoRestart, "never")
 	instance, err := w.rack.AddInstance(instanceSpec)
 	w.must(err)
+	w.join(instance)
+}
+
+func (w *world) join(instance rack.Instance) {
+	w.t.Helper()
 	// InstanceMetadata does this for every Node that joins.
 	w.within(time.Second, func() error {
 		_, err := w.Inventory.Instances.Read(w.t.Context(), instance.ID)
 		return err
 	})
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: instance.Name}, Spec: corev1.NodeSpec{ProviderID: ownership.ProviderID(instance.ID)}}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: instance.Name, ResourceVersion: "1"}, Spec: corev1.NodeSpec{ProviderID: ownership.ProviderID(instance.ID)}}
+	if instance.Description != "" {
+		node.Labels = map[string]string{"karpenter.sh/nodepool": "default"}
+	}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	for _, ip := range w.privateIPs(node.Name) {
 		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip})
 	}
-	_, err = w.kube.CoreV1().Nodes().Create(w.t.Context(), node, metav1.CreateOptions{})
+	_, err := w.kube.CoreV1().Nodes().Create(w.t.Context(), node, metav1.CreateOptions{})
 	w.must(err)
 	go w.heartbeat(node.Name)
 	// This keeps heartbeats out of step, as real ones are.

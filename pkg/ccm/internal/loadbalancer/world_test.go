@@ -2,6 +2,8 @@ package loadbalancer
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
@@ -27,6 +30,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack/racktest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/instances"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
@@ -68,24 +72,51 @@ type option func(*Settings, *rack.Config)
 func run(t *testing.T, test func(*world), options ...option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, kube: fake.NewSimpleClientset(), settings: DefaultSettings("image"), mute: map[string]bool{}}
+		settings := DefaultSettings("image")
 		cfg := rack.DefaultConfig()
 		cfg.Pools = append(cfg.Pools,
 			rack.Pool{Name: "six", IPVersion: "v6", Default: true},
 			rack.Pool{Name: "private", CIDR: "10.99.0.0/24"},
 			rack.Pool{Name: "tiny", CIDR: "10.98.0.0/24", Size: 1})
 		for _, change := range options {
-			change(&w.settings, &cfg)
+			change(&settings, &cfg)
 		}
-		w.rack = racktest.New(t, cfg, clock.RealClock{})
-		w.client = oxidetest.Client(t, w.rack)
-		w.dynamic = dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
-			map[schema.GroupVersionResource]string{nodes.NodeClaims: "NodeClaimList"})
-		w.kube.PrependReactor("update", "services", w.updateService)
+		w := newWorld(t, racktest.New(t, cfg, clock.RealClock{}), settings)
 		w.start()
+		// Calls that wait for a sled outlive the process.
+		defer time.Sleep(3 * time.Minute)
 		defer func() { w.stop() }()
 		test(w)
 	})
+}
+
+func newWorld(t *testing.T, r *rack.Rack, settings Settings, objects ...runtime.Object) *world {
+	w := &world{t: t, rack: r, client: oxidetest.Client(t, r), kube: fake.NewSimpleClientset(objects...), settings: settings, mute: map[string]bool{}}
+	w.dynamic = dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
+		map[schema.GroupVersionResource]string{nodes.NodeClaims: "NodeClaimList"})
+	w.kube.PrependReactor("update", "services", w.updateService)
+	w.kube.PrependReactor("patch", "nodes", w.patchNode)
+	return w
+}
+
+// patchNode honours a patch's resource version, which counts the Node's patches.
+func (w *world) patchNode(action clienttesting.Action) (bool, runtime.Object, error) {
+	patch, tracker := action.(clienttesting.PatchAction), w.kube.Tracker()
+	var sent corev1.Node
+	current, err := tracker.Get(patch.GetResource(), "", patch.GetName())
+	if err = errors.Join(err, json.Unmarshal(patch.GetPatch(), &sent)); err != nil {
+		return true, nil, err
+	}
+	version := current.(*corev1.Node).ResourceVersion
+	if sent.ResourceVersion != "" && sent.ResourceVersion != version {
+		return true, nil, apierrors.NewConflict(patch.GetResource().GroupResource(), patch.GetName(), nil)
+	}
+	_, patched, err := clienttesting.ObjectReaction(tracker)(action)
+	if err != nil {
+		return true, nil, err
+	}
+	patched.(*corev1.Node).ResourceVersion = version + "1"
+	return true, patched, tracker.Update(patch.GetResource(), patched, "")
 }
 
 func (w *world) start() {
@@ -97,8 +128,10 @@ func (w *world) start() {
 		Registerer: prometheus.NewRegistry(), Cluster: plan.Cluster{ID: clusterID, Name: "kubernetes"},
 	})
 	w.must(err)
+	starter := instances.NewStarter(w.kube, factory.Core().V1().Nodes(), r.Inventory, r.Recorder, r.Clock, nil)
 	factory.Start(ctx.Done())
 	var running sync.WaitGroup
+	running.Go(func() { starter.Run(ctx) })
 	running.Go(func() { r.Run(ctx) })
 	w.Reconciler, w.stop = r, func() {
 		cancel()
@@ -153,7 +186,7 @@ type recorder struct {
 
 func (r recorder) Event(object runtime.Object, kind, reason, message string) {
 	r.w.locked(func() {
-		r.w.events = append(r.w.events, strings.Join([]string{object.(*corev1.Service).Name, kind, reason, message}, " "))
+		r.w.events = append(r.w.events, strings.Join([]string{object.(metav1.Object).GetName(), kind, reason, message}, " "))
 	})
 }
 
@@ -220,7 +253,9 @@ func (w *world) wantNoWrites(period time.Duration, change func()) {
 	w.rack.ResetRequests()
 	change()
 	w.wait(period)
-	if writes := w.rack.Requests().Writes(); writes.Total() > 0 {
+	// A doubt that lasts is probed, which changes nothing that serves.
+	requests := w.rack.Requests()
+	if writes := requests.Writes(); writes.Total() > requests.Of("anti_affinity_group_create").Total()+requests.Of("anti_affinity_group_delete").Total() {
 		w.t.Fatalf("wrote to the rack: %v\nEvents:\n%s", writes, strings.Join(w.eventsWith(), "\n"))
 	}
 }

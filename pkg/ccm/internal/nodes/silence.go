@@ -25,11 +25,14 @@ const (
 	latePercent = 30
 	// silentPercent is two.
 	silentPercent = 55
+	// longSilencePercent is more than a change of leader takes.
+	longSilencePercent = 125
 )
 
 func (h Heartbeat) percent(percent time.Duration) time.Duration { return h.Lease * percent / 100 }
 
-func (h Heartbeat) isLate(now time.Time) bool {
+// IsLate reports whether a renewal has been missed.
+func (h Heartbeat) IsLate(now time.Time) bool {
 	return h.Lease > 0 && now.Sub(h.Heard) > h.percent(latePercent)
 }
 
@@ -56,7 +59,7 @@ func (s Silence) Next(nodes []*Node, now time.Time) Silence {
 	for _, node := range nodes {
 		if node.IsUp() && node.Heartbeat.Lease > 0 {
 			heard = append(heard, node.Heartbeat.Heard)
-			if node.Heartbeat.isLate(now) {
+			if node.Heartbeat.IsLate(now) {
 				late++
 			}
 		}
@@ -80,6 +83,10 @@ func (s Silence) IsSilent(heartbeat Heartbeat, limit time.Duration) bool {
 		return false
 	}
 	limit = max(cmp.Or(limit, heartbeat.percent(silentPercent)), heartbeat.percent(latePercent))
+	// A silence that was this old when we began may be from an outage that the leader before us was sitting out.
+	if heartbeat.WatchedSince.Sub(heartbeat.Heard) > heartbeat.percent(longSilencePercent) && s.now.Sub(heartbeat.WatchedSince) <= limit {
+		return false
+	}
 	due := heartbeat.Heard.Add(heartbeat.percent(renewalPercent))
 	return s.now.Sub(heartbeat.Heard) > limit && s.now.Sub(s.suspectedAt) > limit && s.halfHeardAt.After(due)
 }

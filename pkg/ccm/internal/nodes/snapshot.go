@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -34,11 +36,7 @@ type Instance struct {
 }
 
 // IsUp reports whether the guest may be serving, or will be again in a moment.
-func (i Instance) IsUp() bool { return isUp(i.State) }
-
-func isUp(state oxide.RunState) bool {
-	return state == oxide.Running || state == oxide.Rebooting || state == oxide.Migrating
-}
+func (i Instance) IsUp() bool { return i.State.IsUp() }
 
 // Snapshot is the cluster's nodes at one moment. Nothing changes it once it is made.
 type Snapshot struct {
@@ -47,6 +45,8 @@ type Snapshot struct {
 	ByIP               map[netip.Addr]*Node
 	// External holds the project's movable addresses at that moment, each with the ID of its instance if it has one.
 	External map[netip.Addr]string
+	// Up holds the IDs of those instances that the rack reports as up, Nodes or not.
+	Up sets.Set[string]
 }
 
 // NewSnapshot indexes nodes. A healthy one wins over a stale Node that has the same instance or,

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 	nodehelpers "k8s.io/component-helpers/node/util"
@@ -26,6 +27,11 @@ const (
 	// InstanceMaxAge is how long a stopped instance can go unnoticed. Its list makes most of an idle process's requests.
 	InstanceMaxAge = 6 * time.Second
 
+	// namesMaxAge is how long advice on the firewall can use the old name of a VPC or a subnet.
+	namesMaxAge = 5 * time.Minute
+	// disksMinAge lets a burst of new Nodes share a list of disks.
+	disksMinAge = 10 * time.Second
+
 	controlPlaneLabel      = "node-role.kubernetes.io/control-plane"
 	clusterAutoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 	// maxEphemeralIPs is one for each IP family.
@@ -39,7 +45,13 @@ type Tracker struct {
 	inventory *inventory.Inventory
 	clusterID string
 	// names holds the names of VPCs and subnets, by ID.
-	names map[string]string
+	names            map[string]string
+	namesForgottenAt time.Time
+	// disksStale means that a node has come since disksReadAt.
+	disksStale  bool
+	disksReadAt time.Time
+	// withLocalDisk holds instance IDs. The set is replaced, never changed.
+	withLocalDisk atomic.Pointer[sets.Set[string]]
 	// hosts is by instance ID, and nil until the rack has been read. The map is replaced, never changed.
 	hosts atomic.Pointer[map[string]firewallrules.Host]
 }
@@ -57,13 +69,16 @@ func (t *Tracker) ForgetHosts() { t.hosts.Store(nil) }
 
 // ReadHosts learns the primary NIC of each running Node, and reports whether any is new.
 // The inventory reads them once for each run of an instance.
-func (t *Tracker) ReadHosts(ctx context.Context) (learned bool, err error) {
+func (t *Tracker) ReadHosts(ctx context.Context, now time.Time) (learned bool, err error) {
+	if now.Sub(t.namesForgottenAt) > namesMaxAge {
+		t.names, t.namesForgottenAt = map[string]string{}, now
+	}
 	known, hosts := ptr.Deref(t.hosts.Load(), nil), map[string]firewallrules.Host{}
 	for _, node := range t.list() {
 		id, _ := ownership.InstanceID(node.Spec.ProviderID)
 		host, wasKnown := known[id]
 		// After one failure the rest would only add to the rack's trouble.
-		if instance, _ := t.inventory.Instances.Peek(id); err == nil && isUp(instance.State) && IsInitialised(node) {
+		if instance, _ := t.inventory.Instances.Peek(id); err == nil && instance.State.IsUp() && IsInitialised(node) {
 			var read firewallrules.Host
 			if read, err = t.readHost(ctx, instance); err == nil {
 				host = read
@@ -74,8 +89,29 @@ func (t *Tracker) ReadHosts(ctx context.Context) (learned bool, err error) {
 			hosts[id], learned = host, learned || !wasKnown
 		}
 	}
+	if t.disksStale = t.disksStale || learned; t.disksStale && err == nil && now.Sub(t.disksReadAt) >= disksMinAge {
+		t.disksReadAt = now
+		err = t.readDisks(ctx)
+	}
 	t.hosts.Store(&hosts)
 	return learned || known == nil, err
+}
+
+// readDisks gives up soon, as it only refines a choice between nodes.
+func (t *Tracker) readDisks(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	disks, err := t.inventory.Disks.Select(ctx, 0, oxide.Disk.IsLocal)
+	if err != nil {
+		return err
+	}
+	ids := sets.New[string]()
+	for _, disk := range disks {
+		ids.Insert(disk.Status.InstanceID)
+	}
+	t.withLocalDisk.Store(&ids)
+	t.disksStale = false
+	return nil
 }
 
 func (t *Tracker) readHost(ctx context.Context, instance oxide.Instance) (firewallrules.Host, error) {
@@ -88,7 +124,7 @@ func (t *Tracker) readHost(ctx context.Context, instance oxide.Instance) (firewa
 	if t.names[nic.SubnetID] == "" {
 		err = t.readNames(ctx, nic.VPCID)
 	}
-	return firewallrules.Host{Instance: instance.Name, VPC: t.names[nic.VPCID], Subnet: t.names[nic.SubnetID], IPs: nic.IPs}, err
+	return firewallrules.Host{Instance: instance.Name, VPCID: nic.VPCID, VPC: t.names[nic.VPCID], Subnet: t.names[nic.SubnetID], IPs: nic.IPs}, err
 }
 
 func (t *Tracker) readNames(ctx context.Context, vpcID string) error {
@@ -114,9 +150,12 @@ func (t *Tracker) list() []*corev1.Node {
 func (t *Tracker) Snapshot(external map[netip.Addr]string, now time.Time) *Snapshot {
 	// Until the watches have synced, nothing shows whether a node is protected.
 	synced, hosts, claims := t.HasSynced(), ptr.Deref(t.hosts.Load(), nil), t.claimsByProviderID()
-	attached := map[string]int{}
+	attached, up, withLocalDisk := map[string]int{}, sets.New[string](), ptr.Deref(t.withLocalDisk.Load(), nil)
 	for _, id := range external {
 		attached[id]++
+		if instance, _ := t.inventory.Instances.Peek(id); instance.State.IsUp() {
+			up.Insert(id)
+		}
 	}
 	var nodes []*Node
 	for _, object := range t.list() {
@@ -131,11 +170,14 @@ func (t *Tracker) Snapshot(external map[netip.Addr]string, now time.Time) *Snaps
 			Heartbeat: t.lease(object.Name).Heartbeat, Repairable: isKarpenters && synced,
 		}
 		node.describe(object, claims[object.Spec.ProviderID], byIndex[*podSummary](t.pods, nodeIndex, object.Name), now)
+		node.SledBound = withLocalDisk.Has(id) && instance.AutoRestartPolicy != oxide.RestartNever
 		node.readAddresses(object, external, attached[id])
 		nodes = append(nodes, node)
 	}
 	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
-	return NewSnapshot(nodes, external)
+	snapshot := NewSnapshot(nodes, external)
+	snapshot.Up = up
+	return snapshot
 }
 
 // describe fills in what the cluster says of a node.
@@ -144,9 +186,9 @@ func (n *Node) describe(object *corev1.Node, claim claimSummary, pods []*podSumm
 	n.Drifted = claim.drifted || object.Spec.Unschedulable
 	n.ControlPlane, n.Excluded = n.Labels.Has(controlPlaneLabel), n.Labels.Has(corev1.LabelNodeExcludeBalancers)
 	switch {
-	case object.DeletionTimestamp != nil, claim.deleting, hasTaint(object, clusterAutoscalerTaint):
+	case object.DeletionTimestamp != nil, claim.deleting, HasTaint(object, clusterAutoscalerTaint):
 		n.Lifecycle = placement.Deleting
-	case hasTaint(object, DisruptedTaint):
+	case HasTaint(object, DisruptedTaint):
 		n.Lifecycle = placement.Disrupted
 	}
 	n.Repairable = n.Repairable && !claim.protected && !isProtected(object.Annotations)
@@ -178,7 +220,7 @@ func (n *Node) health(object *corev1.Node, now time.Time) placement.Health {
 	switch _, ready := nodehelpers.GetNodeCondition(&object.Status, corev1.NodeReady); {
 	case !n.IsUp(), ready == nil, ready.Status == corev1.ConditionFalse, ready.Status == corev1.ConditionUnknown && n.Heartbeat.Lease == 0:
 		return placement.Unhealthy
-	case n.State != oxide.Running, ready.Status != corev1.ConditionTrue, !IsInitialised(object), n.Host.Instance == "", n.Heartbeat.isLate(now):
+	case n.State != oxide.Running, ready.Status != corev1.ConditionTrue, !IsInitialised(object), n.Host.Instance == "", n.Heartbeat.IsLate(now):
 		return placement.HealthUnknown
 	}
 	return placement.Healthy
@@ -186,9 +228,10 @@ func (n *Node) health(object *corev1.Node, now time.Time) placement.Health {
 
 // IsInitialised reports whether a cloud controller manager has lifted the taint with which a Node joins.
 func IsInitialised(node *corev1.Node) bool {
-	return !hasTaint(node, cloudproviderapi.TaintExternalCloudProvider)
+	return !HasTaint(node, cloudproviderapi.TaintExternalCloudProvider)
 }
 
-func hasTaint(node *corev1.Node, key string) bool {
+// HasTaint reports whether a Node has a taint with the key.
+func HasTaint(node *corev1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 }

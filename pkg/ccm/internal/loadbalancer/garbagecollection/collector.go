@@ -14,6 +14,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,10 +25,12 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/orphan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -53,12 +56,21 @@ type Collector struct {
 	// IsNode reports whether an instance is a Node of the cluster, and IsShown whether an address is in some Service's status.
 	IsNode          func(instanceID string) bool
 	IsShown         func(netip.Addr) bool
+	Clones          *clone.Detector
 	Clock           clock.PassiveClock
 	Collected       prometheus.Counter
 	Orphans, Halted prometheus.Gauge
 
-	timer orphan.Timer[plan.Key]
+	timer      orphan.Timer[plan.Key]
+	orphanKeys atomic.Pointer[[]string]
+	halted     atomic.Bool
 }
+
+// IsHalted reports whether the last collection found too many orphans. Any goroutine may call it.
+func (c *Collector) IsHalted() bool { return c.halted.Load() }
+
+// OrphanKeys returns the owners that the last collection found gone. Any goroutine may call it.
+func (c *Collector) OrphanKeys() []string { return ptr.Deref(c.orphanKeys.Load(), nil) }
 
 // resources is what one Frontend has on the rack.
 type resources struct {
@@ -83,13 +95,21 @@ func (c *Collector) collect(ctx context.Context, maxAge time.Duration) error {
 		return err
 	}
 	orphans, missing := c.findOrphans(all)
-	if orphan.TooMany(missing, len(all)) {
+	var keys []string
+	for key := range orphans {
+		keys = append(keys, string(key))
+	}
+	c.orphanKeys.Store(&keys)
+	if c.halted.Store(orphan.TooMany(missing, len(all))); c.IsHalted() {
 		c.Halted.Set(1)
 		c.timer.Reset()
 		return fmt.Errorf("%d of the %d Services with addresses or rules on the rack are gone, as after a restore or in a clone of the cluster: nothing is collected",
 			missing, len(all))
 	}
-	c.Halted.Set(0)
+	if c.Halted.Set(0); c.Clones.Detected() {
+		c.timer.Reset()
+		return nil
+	}
 	c.timer.Observe(c.Clock.Now(), slices.Collect(maps.Keys(orphans)))
 	var errs []error
 	for key, left := range orphans {

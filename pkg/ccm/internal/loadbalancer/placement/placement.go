@@ -70,7 +70,9 @@ type Node struct {
 	Health    Health
 	Lifecycle Lifecycle
 	// Drifted nodes will be replaced, sooner or later.
-	Drifted      bool
+	Drifted bool
+	// SledBound nodes are restarted by the rack, and only on their own sled. While that is away, no address can leave them.
+	SledBound    bool
 	ControlPlane bool
 	Excluded     bool
 	// Families are those of the primary NIC.

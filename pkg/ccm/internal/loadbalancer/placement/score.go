@@ -13,7 +13,8 @@ import (
 type score uint32
 
 const (
-	drifted score = 1 << (iota + 16)
+	sledBound score = 1 << (iota + 16)
+	drifted
 	controlPlane
 	// unannounced makes a move that has begun keep its target.
 	unannounced
@@ -30,7 +31,7 @@ func when(condition bool, points score) score {
 }
 
 func scoreOf(node *Node) score {
-	return unannounced | when(node.Drifted, drifted) | when(node.ControlPlane, controlPlane) |
+	return unannounced | when(node.SledBound, sledBound) | when(node.Drifted, drifted) | when(node.ControlPlane, controlPlane) |
 		when(node.Lifecycle == Disrupted, disrupted)
 }
 

@@ -6,6 +6,7 @@
 //	NewFrontend  what the Services ask for
 //	Assign       which addresses each Frontend has, and where they are (package ipam)
 //	Place        where they should be (package placement)
+//	Withhold     which must stay where they are all the same, for fear of a clone of the cluster
 //
 // Whoever carries the plan out then follows Move.Next, and writes what Frontend.WithStatus returns.
 package plan
@@ -71,11 +72,15 @@ type Frontend struct {
 	Target *nodes.Node
 	// Graceful means that the holder carries traffic, which a move must not cut for longer than the rack does.
 	Graceful bool
+
+	// Withheld is set by Withhold. It says why nothing on the rack may be changed for now, or is empty.
+	Withheld string
 }
 
 // State is what one sync of a Frontend hands to the next. Losing it, as a restart does, costs a little time and nothing else.
 type State struct {
-	Move Move
+	Move    Move
+	Contest Contest
 	// Assumed is the node that the sync under way may put in the status. Its ports count as taken meanwhile.
 	Assumed string
 	// Borrowed is that of ipam.Frontend.
@@ -164,13 +169,14 @@ type Summary struct {
 	assignment ipam.Assignment
 	decision   placement.Decision
 	graceful   bool
+	withheld   string
 	// instances are those of the holder and the target.
 	instances [2]nodes.Instance
 }
 
 // Summary returns a value that the sync's own changes to the Frontend do not reach.
 func (f *Frontend) Summary() Summary {
-	s := Summary{assignment: f.Assignment, decision: f.Decision, graceful: f.Graceful}
+	s := Summary{assignment: f.Assignment, decision: f.Decision, graceful: f.Graceful, withheld: f.Withheld}
 	s.assignment.Serving = slices.Clone(f.Assignment.Serving)
 	for _, service := range f.Services {
 		s.versions = append(s.versions, service.ResourceVersion)

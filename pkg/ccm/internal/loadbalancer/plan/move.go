@@ -46,7 +46,7 @@ const (
 	Announced
 	// Switching has to detach the misplaced addresses, and attach them if the target can serve.
 	Switching
-	// Blocked was refused a detach. The next sync tries again.
+	// Blocked was refused a detach, or may not ask for one. The next sync tries again.
 	Blocked
 	// Attached has the addresses on the target, and has to make the status say so.
 	Attached
@@ -66,6 +66,8 @@ const (
 	DetachFailed
 	// AttachFailed leaves an address on no node.
 	AttachFailed
+	// Withheld calls the move off, for the reason in Frontend.Withheld.
+	Withheld
 	// Switched means that no address is misplaced any more.
 	Switched
 )
@@ -89,6 +91,8 @@ func (m Move) Next(event Event, f *Frontend, now time.Time) Move {
 		}
 	case event == DetachFailed:
 		m.Phase = Blocked
+	case event == Withheld:
+		m.Phase, m.announced = Blocked, ""
 	case event == AttachFailed:
 		refused := map[string]time.Time{}
 		maps.Copy(refused, m.refused)
