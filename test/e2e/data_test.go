@@ -20,20 +20,24 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
+func classWithData() *v1alpha1.OxideNodeClass {
+	nodeClass := newNodeClass("default")
+	nodeClass.Spec.DataDisks = []v1alpha1.DataDisk{{Name: "data", Size: resource.MustParse("10Gi"), Type: v1alpha1.DiskLocal, MountPath: "/var/lib/longhorn"}}
+	return nodeClass
+}
+
 // startWithData runs a StatefulSet's pod on a node with a Local disk, in a NodePool that consolidates as it does by default.
 func startWithData(t *testing.T, flags ...string) (*sim, *appsv1.StatefulSet, karpv1.NodeClaim) {
 	s := startSim(t, cluster.Options{
 		Rack:     rackWith(func(c *rack.Config) { c.NodeLease = 16 * time.Second }),
 		Provider: cluster.Extra{Args: append(flags, "--replace-dead-after=5s")},
 	})
-	nodeClass := newNodeClass("default")
-	nodeClass.Spec.DataDisks = []v1alpha1.DataDisk{{Name: "data", Size: resource.MustParse("10Gi"), Type: v1alpha1.DiskLocal, MountPath: "/var/lib/longhorn"}}
 	template := newDeployment("db", 1, "1", "1Gi")
 	db := &appsv1.StatefulSet{
 		ObjectMeta: template.ObjectMeta,
 		Spec:       appsv1.StatefulSetSpec{Selector: template.Spec.Selector, Template: template.Spec.Template},
 	}
-	s.create(nodeClass, consolidating(newNodePool("default", "4-16")), db)
+	s.create(classWithData(), consolidating(newNodePool("default", "4-16")), db)
 	s.awaitPods("db", 1)
 	return s, db, s.awaitClaims(1)[0]
 }
@@ -49,7 +53,7 @@ func (s *sim) hasDisk(id string) bool {
 
 func TestADataNodeOutlivesItsSledsRebootInAConsolidatingNodePool(t *testing.T) {
 	t.Parallel()
-	s, _, claim := startWithData(t, "--hold-returned-node-for=30s")
+	s, _, claim := startWithData(t, "--hold-returned-node-for=10s")
 	instance := s.instanceOf(claim.Status.ProviderID)
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: claim.Status.NodeName}}
 
@@ -72,6 +76,29 @@ func TestADataNodeOutlivesItsSledsRebootInAConsolidatingNodePool(t *testing.T) {
 			want("vetoes", node.Annotations[karpv1.DoNotDisruptAnnotationKey]+node.Annotations[karpv1.DoNotRepairAnnotationKey], ""))
 	})
 	s.must(errors.Join(want("the pod's node", s.pods("db")[0].Spec.NodeName, node.Name), want("the disk exists", s.hasDisk(instance.Disks[1].ID), true)))
+}
+
+func TestAHolderThatTheFailoverStopsComesBackWithItsDisk(t *testing.T) {
+	t.Parallel()
+	s := startSim(t, cluster.Options{
+		Rack:     rackWith(func(c *rack.Config) { c.NodeLease = 16 * time.Second }),
+		Provider: cluster.Extra{Args: []string{"--replace-dead-after=0"}},
+	})
+	nodeClass := classWithData()
+	// The instance then reads failed, as it does within 5 minutes of the rack's last restart.
+	nodeClass.Spec.AutoRestartPolicy = v1alpha1.AutoRestartNever
+	service := newLoadBalancer("web", 80)
+	s.create(nodeClass, newNodePool("default", "4-16"), onePerNode(newDeployment("web", 3, "1", "1Gi")), service)
+	s.awaitPods("web", 3)
+	_, holder := s.awaitHolder(service)
+
+	s.must(s.Rack.LoseSled(holder.Sled))
+	s.eventually("the failover has stopped the holder", func() error { return want("its state", s.instanceOf(holder.ID).State, rack.Stopped) })
+	s.must(s.Rack.RestoreSled(holder.Sled))
+	s.awaitEvent("InstanceStarted", holder.ID)
+	s.eventually("it runs", func() error { return want("its state", s.instanceOf(holder.ID).State, rack.Running) })
+	s.awaitPods("web", 3)
+	s.must(want("the disk exists", s.hasDisk(holder.Disks[1].ID), true))
 }
 
 func TestADataNodeThatNeverReturnsLeavesItsDisk(t *testing.T) {

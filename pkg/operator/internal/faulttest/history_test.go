@@ -36,8 +36,15 @@ func TestRandomHistoriesEndClean(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
 		w := newWorld(t, seed, catalogue)
 		odds := pick(w, 10, 40, 200)
+		// Few nodes live to join among so many faults, so some histories begin with two.
+		if pick(w, true, false, false) {
+			w.addClaim()
+			w.addClaim()
+			w.settle(3, 20*time.Second)
+		}
 		w.dies = func(at boundary) bool {
-			dies := w.random.IntN(odds) == 0
+			// A group is deleted so seldom that the usual odds would miss it.
+			dies := w.random.IntN(odds) == 0 || at.operation == "anti_affinity_group_delete" && pick(w, true, false)
 			killedAt[at] = killedAt[at] || dies
 			return dies
 		}
