@@ -84,11 +84,8 @@ func TestAHolderThatTheFailoverStopsComesBackWithItsDisk(t *testing.T) {
 		Rack:     rackWith(func(c *rack.Config) { c.NodeLease = 16 * time.Second }),
 		Provider: cluster.Extra{Args: []string{"--replace-dead-after=0"}},
 	})
-	nodeClass := classWithData()
-	// The instance then reads failed, as it does within 5 minutes of the rack's last restart.
-	nodeClass.Spec.AutoRestartPolicy = v1alpha1.AutoRestartNever
 	service := newLoadBalancer("web", 80)
-	s.create(nodeClass, newNodePool("default", "4-16"), onePerNode(newDeployment("web", 3, "1", "1Gi")), service)
+	s.create(classWithData(), newNodePool("default", "4-16"), onePerNode(newDeployment("web", 3, "1", "1Gi")), service)
 	s.awaitPods("web", 3)
 	_, holder := s.awaitHolder(service)
 

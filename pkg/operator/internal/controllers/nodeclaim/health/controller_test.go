@@ -1,6 +1,7 @@
 package health_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -35,9 +36,10 @@ type fixture struct {
 	quota      *capacity.QuotaTracker
 	pause      pause.Pause
 	cloned     bool
-	// pool and dataDisks are those of the nodes that are launched next.
-	pool      string
-	dataDisks []oxide.DiskCreate
+	// These are those of the nodes that are launched next.
+	pool        string
+	dataDisks   []oxide.DiskCreate
+	autoRestart oxide.AutoRestartPolicy
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -64,6 +66,7 @@ func (f *fixture) restart() {
 func (f *fixture) launch(name, cluster string, joined bool) string {
 	owner := ownership.Mark{Cluster: cluster, Kind: ownership.NodeClaim, Name: name, UID: types.UID(name)}
 	spec := oxidetest.Spec(owner)
+	spec.AutoRestartPolicy = cmp.Or(f.autoRestart, oxide.RestartBestEffort)
 	for i, disk := range f.dataDisks {
 		disk.Name, disk.Description = owner.DataDiskName(i), owner.String()
 		spec.DataDisks = append(spec.DataDisks, disk)

@@ -252,6 +252,16 @@ func TestDoNotRepairLeavesAFailedInstanceToTheRack(t *testing.T) {
 	}
 }
 
+func TestDoNotRepairDoesNotStrandADataNodeThatTheRackWillNotRestart(t *testing.T) {
+	f := newFixture(t)
+	f.autoRestart = oxide.RestartNever
+	id := f.dataNodes(1)[0]
+	f.patchNode(`{"metadata":{"annotations":{"karpenter.sh/do-not-repair":"true"}}}`)
+	oxidetest.Must(t, f.Rack.FailInstance(id))
+	f.run(2 * time.Minute)
+	f.wantState(id, rack.Running)
+}
+
 func TestAfterADayTheNodeGoesAndItsDataDiskStays(t *testing.T) {
 	f := newFixture(t)
 	oxidetest.Must(t, f.Rack.PowerOff(f.dataNodes(1)[0]))

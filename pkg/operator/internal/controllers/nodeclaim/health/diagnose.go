@@ -138,8 +138,9 @@ func (s situation) releases(m machine) bool {
 
 // starts goes on under every breaker and pause, because a start destroys nothing.
 func (s situation) starts(m machine) bool {
-	// The rack goes on trying a failed instance by its own policy.
-	if !m.owedStart() || m.instance.State == oxide.Failed && repairVeto.byPerson(m) {
+	// Do-not-repair leaves a failed instance to the rack. But one with a Local disk is launched for us to restart.
+	oursAlone := m.data && m.instance.AutoRestartPolicy == oxide.RestartNever
+	if !m.owedStart() || m.instance.State == oxide.Failed && repairVeto.byPerson(m) && !oursAlone {
 		return false
 	}
 	quiet := firstGo
