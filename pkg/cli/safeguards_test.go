@@ -118,7 +118,10 @@ func TestStatusPromisesNoNodeToAPodWhoseVolumeIsTiedToOne(t *testing.T) {
 	down.Status.Conditions = nil
 	down.Labels["topology.topolvm.io/node"], up.Labels[corev1.LabelHostname] = "down", "up"
 	w.add(down, up, nodePool("default"))
-	for name, key := range map[string]string{"gone": corev1.LabelHostname, "down": "topology.topolvm.io/node", "up": corev1.LabelHostname, "zonal": corev1.LabelTopologyZone} {
+	w.keptDisk()
+	for name, key := range map[string]string{
+		"gone": corev1.LabelHostname, "down": "topology.topolvm.io/node", "up": corev1.LabelHostname, "dead": "example.com/machine", "zonal": corev1.LabelTopologyZone,
+	} {
 		p := pod(name, "")
 		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
 		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Message: "Insufficient cpu"}}
@@ -135,6 +138,7 @@ func TestStatusPromisesNoNodeToAPodWhoseVolumeIsTiedToOne(t *testing.T) {
 		"Pod shop/gone its volume pv-gone is tied to node gone, which is gone", "delete the PersistentVolumeClaim gone",
 		"Pod shop/down its volume pv-down is tied to node down, which is down",
 		"Pod shop/up its volume pv-up is tied to node up, so no new node can help: Insufficient cpu",
+		"Pod shop/dead its volume pv-dead is tied to node dead, which is gone",
 		"Pod shop/zonal a node is on its way")
 }
 

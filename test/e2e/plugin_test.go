@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
 // plugin runs kubectl-oxide in a shell that names the simulator and nothing else.
@@ -132,4 +134,32 @@ func TestThePluginShowsAndTearsDownOneClusterOfTwo(t *testing.T) {
 		want("the kept address is there", slices.Contains(addresses, keptAddress), true),
 		want("the foreign instance", database.State, rack.Running),
 		want("addresses that the plugin freed itself", s.Rack.Requests().From("kubectl-oxide").Of("floating_ip_delete").Total(), 1)))
+}
+
+func TestTeardownFinishesDuringAPause(t *testing.T) {
+	t.Parallel()
+	s := startSim(t, cluster.Options{})
+	nodeClass := newNodeClass("default")
+	nodeClass.Spec.DataDisks = []v1alpha1.DataDisk{{Name: "store", Size: resource.MustParse("10Gi"), MountPath: "/var/lib/store"}}
+	s.create(nodeClass, newNodePool("default"), newDeployment("web", 1, "1", "1Gi"))
+	s.awaitPods("web", 1)
+
+	// kubectl reads YAML as a person's own manifest would be read.
+	kubectl, err := s.Program("kubectl")
+	s.must(err)
+	apply := exec.CommandContext(t.Context(), kubectl, "apply", "-f", "-")
+	apply.Env = append(s.Env(), "HOME="+s.Dir)
+	apply.Stdin = strings.NewReader("apiVersion: v1\r\nkind: ConfigMap\r\nmetadata: {name: oxide-pause, namespace: kube-system}\r\n" +
+		"data:\r\n  until: 2100-01-31T10:00:00-08:00\r\n  reason: |\r\n    by hand\r\n")
+	if out, err := apply.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	s.must(s.pluginSays("status", 0, "paused until 2100-01-31T18:00:00Z", "by hand"))
+	s.must(s.pluginSays("resume", 0, "Resumed."))
+
+	s.must(s.pluginSays("pause --for=14h", 0, "The provider holds 1 node."))
+	s.must(s.pluginSays("status", 0, "Held nodes", ": Paused"))
+	s.must(s.pluginSays("teardown --yes --timeout=3m", 0, "This deletes 1 data disk", "1 pause", "Done."))
+	s.must(s.pluginSays("resume", 0, "No pause was in effect."))
+	s.awaitEmptyRack()
 }

@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,9 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/component-helpers/storage/ephemeral"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/keptdisks"
 )
 
 // volumeReason says why a pod's volume keeps it from any new node, or returns "".
@@ -19,8 +23,11 @@ import (
 func (f Facts) volumeReason(pod *corev1.Pod) string {
 	for i := range f.Volumes {
 		volume := &f.Volumes[i]
-		names := tiedTo(volume)
-		if len(names) == 0 || !uses(pod, volume) {
+		if !uses(pod, volume) {
+			continue
+		}
+		names := f.tiedTo(volume)
+		if len(names) == 0 {
 			continue
 		}
 		selector := nodeaffinity.NewLazyErrorNodeSelector(volume.Spec.NodeAffinity.Required)
@@ -55,7 +62,7 @@ func uses(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
 var nodeKey = regexp.MustCompile(`^metadata\.name$|[/.-](hostname|node|nodename|nodeid|node-name|node-id)$`)
 
 // tiedTo returns the nodes that a volume's affinity names, or nothing if a new node might satisfy it.
-func tiedTo(volume *corev1.PersistentVolume) []string {
+func (f Facts) tiedTo(volume *corev1.PersistentVolume) []string {
 	if volume.Spec.NodeAffinity == nil || volume.Spec.NodeAffinity.Required == nil {
 		return nil
 	}
@@ -63,7 +70,7 @@ func tiedTo(volume *corev1.PersistentVolume) []string {
 	for _, term := range volume.Spec.NodeAffinity.Required.NodeSelectorTerms {
 		requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
 		i := slices.IndexFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
-			return r.Operator == corev1.NodeSelectorOpIn && nodeKey.MatchString(r.Key)
+			return r.Operator == corev1.NodeSelectorOpIn && (nodeKey.MatchString(r.Key) || slices.ContainsFunc(r.Values, f.wasLaunched))
 		})
 		if i < 0 {
 			return nil
@@ -71,4 +78,10 @@ func tiedTo(volume *corev1.PersistentVolume) []string {
 		names = append(names, requirements[i].Values...)
 	}
 	return names
+}
+
+// wasLaunched reports whether a label's value is the name of one of Karpenter's nodes, whatever a driver calls the label.
+func (f Facts) wasLaunched(name string) bool {
+	return slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool { return cluster.NodeName(&claim) == name }) ||
+		slices.ContainsFunc(slices.Collect(maps.Values(f.Kept)), func(disk keptdisks.Disk) bool { return disk.Node == name })
 }

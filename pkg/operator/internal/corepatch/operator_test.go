@@ -34,7 +34,10 @@ func managerOptions(t *testing.T, bindAddress string) (got manager.Options) {
 		}
 	}()
 	os.Args = []string{"provider", "--metrics-port=1", "--health-probe-port=2"}
-	controllerruntime.NewManager = func(_ *rest.Config, opts manager.Options) (manager.Manager, error) {
+	controllerruntime.NewManager = func(config *rest.Config, opts manager.Options) (manager.Manager, error) {
+		if config.WrapTransport == nil {
+			t.Error("the manager's requests do not pass through the filter of undecodable values")
+		}
 		got = opts
 		return nil, errors.New("far enough") // Karpenter panics.
 	}
