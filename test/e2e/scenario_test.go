@@ -20,6 +20,11 @@ type scenarioReport struct {
 		Pod     string
 		Reasons []string
 	} `json:"pendingPods"`
+	NodesDown, WorkloadsDown []struct {
+		Name, Outcome      string
+		LongestDownSeconds float64
+	}
+	DataDisks []struct{ Fate, Cause string }
 }
 
 func runScenario(t *testing.T, path string, wantExit int) (report scenarioReport, page string) {
@@ -90,5 +95,30 @@ func TestScenarioWaitsForTimedJobsAndKeepsOthersRunning(t *testing.T) {
 	}
 	if !strings.Contains(page, "The pods of Job default/untimed never finish") {
 		t.Error("the page does not say what was assumed of the Job with no run time")
+	}
+}
+
+func TestRackUpdateLosesNoDiskAndEveryNodeReturns(t *testing.T) {
+	t.Parallel()
+	report, page := runScenario(t, "testdata/scenario/update.yaml", 0)
+	const nodes, away = 2, 20
+	if len(report.NodesDown) != nodes || len(report.DataDisks) != nodes || report.Final.Nodes != nodes || len(report.WorkloadsDown) != 1 {
+		t.Errorf("report = %+v", report)
+	}
+	for _, down := range append(report.NodesDown, report.WorkloadsDown...) {
+		if down.Outcome != "recovered" || down.LongestDownSeconds < away-1 {
+			t.Errorf("got %+v, want it down while its sled was away, and then back", down)
+		}
+	}
+	if !strings.Contains(page, "2 attached, 0 kept without their node, 0 lost") {
+		t.Error("the page does not say what became of the disks")
+	}
+}
+
+func TestScenarioReportsTheDiskOfAnExpungedSled(t *testing.T) {
+	t.Parallel()
+	report, _ := runScenario(t, "testdata/scenario/expunge.yaml", 1)
+	if len(report.DataDisks) != 2 || report.DataDisks[1].Fate != "lost" || report.DataDisks[1].Cause != "its sled was expunged" {
+		t.Errorf("disks = %+v", report.DataDisks)
 	}
 }

@@ -27,6 +27,8 @@ spec:
   template:
     metadata: {labels: {app: shop}}
     spec:
+      tolerations:
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5} # 300 by default
       containers:
       - name: shop
         image: example.com/shop

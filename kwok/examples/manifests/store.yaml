@@ -33,7 +33,9 @@ spec:
     metadata: {labels: {app: store}}
     spec:
       nodeSelector: {karpenter.sh/nodepool: store}
-      tolerations: [{key: store}]
+      tolerations:
+      - {key: store}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5} # 300 by default
       containers:
       - name: store
         image: example.com/store
