@@ -7,11 +7,10 @@ description: >-
 rack:
   latency: {start: 500ms, boot: 1500ms, stop: 500ms, sledTimeout: 1s, restartCooldown: 5s, restartInterval: 1s}
   nodeLease: 8s
-providerArgs: [--replace-dead-after=2s, --replace-stuck-after=5s]
+providerArgs: [--replace-dead-after=2s, --replace-stuck-after=5s, --replace-data-node-after=24m, --hold-returned-node-for=1m]
 manifests: [manifests/shop.yaml, manifests/store.yaml]
 localStorageClasses: [local]
 settle: 15s
-patience: 2m
 steps:
 - updateRack: {away: 17s, between: 2s}
 expect:
