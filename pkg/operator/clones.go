@@ -58,7 +58,7 @@ func cloneDoubts(ctx context.Context, kube client.Reader, inv *inventory.Invento
 		mark, ours := ownership.Ours(instance.Description, clusterID, ownership.NodeClaim)
 		providerID := ownership.ProviderID(instance.ID)
 		isOrphan := !owners.Has(mark.UID) && !claimed.Has(providerID)
-		return ours && (isOrphan || (instance.State == oxide.Running && unheard.Has(providerID)))
+		return ours && !mark.Keep && (isOrphan || (instance.State == oxide.Running && unheard.Has(providerID)))
 	}) {
 		ids = append(ids, instance.ID)
 	}

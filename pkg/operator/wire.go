@@ -62,7 +62,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	pauses := pause.NewReader(op.KubernetesInterface.CoreV1(), clk)
 	healer := health.NewController(health.Config{
 		Settings: s.health, Kube: kube, Live: live, Inventory: inv, Quota: provider.Quota,
-		Pause: pauses.GetFresh, Cloned: clones.Detected, Workers: healingWorkers,
+		Pause: pauses.GetFresh, Cloned: clones.Detected, Synced: clones.HasSynced, Workers: healingWorkers,
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 	})
 	provider.Terminator.Kept = healer.Keeper.Kept
@@ -81,7 +81,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		healer,
 		garbagecollection.NewController(garbagecollection.Config{
 			Settings: s.collection, Kube: kube, Live: live, Inventory: inv, Terminator: provider.Terminator,
-			KeepDisks: healer.Keeper.KeepDisks, Pause: pauses.GetFresh, Cloned: clones.Detected,
+			KeepDisks: healer.Keeper.KeepDisks, Pause: pauses.GetFresh, Cloned: clones.Possible,
 			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 		}),
 		terminatefirst.NewController(terminatefirst.Config{Kube: kube, Offerings: provider.Offerings, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),

@@ -135,3 +135,18 @@ func TestAPassingDoubtSendsNothing(t *testing.T) {
 		t.Errorf("in an hour: %v", requests)
 	}
 }
+
+func TestProbesThatFailRuleNothingOut(t *testing.T) {
+	f := fixture{oxidetest.New(t), t}
+	oxidetest.Must(t, f.Rack.Inject(rack.Fault{Operation: "anti_affinity_group_create", Status: 503}))
+	alone := f.start("id", "provider", fake.NewSimpleClientset(), "orphan")
+	f.run(10*time.Minute, alone)
+	f.want(false, alone)
+	if !alone.Possible() {
+		t.Error("a clone is ruled out, though no probe was sent")
+	}
+	f.Rack.ClearFaults()
+	if f.run(Verdict+stepInterval, alone); alone.Possible() {
+		t.Error("a clone is still possible, though the probes got no answer")
+	}
+}

@@ -64,6 +64,8 @@ type Detector struct {
 	doubts orphan.Timer[string]
 	// alarm is nil until the ConfigMap has been read.
 	alarm atomic.Pointer[Alarm]
+	// failedAt is when a doubt last could not be put to the test.
+	failedAt atomic.Pointer[time.Time]
 	// unsaved means that alarm is newer than the ConfigMap.
 	unsaved  bool
 	warnedAt time.Time
@@ -81,6 +83,15 @@ func NewDetector(cfg Config) *Detector {
 // has been read. It sends no request, and is false for a nil Detector.
 func (d *Detector) Detected() bool {
 	return d != nil && (!d.HasSynced() || d.isAlarmed())
+}
+
+// Possible is Detected, and also true while a doubt has had no verdict because the probes failed. Collectors go by this.
+func (d *Detector) Possible() bool {
+	if d == nil {
+		return false
+	}
+	failedAt := d.failedAt.Load()
+	return d.Detected() || failedAt != nil && d.cfg.Clock.Since(*failedAt) < Verdict
 }
 
 // HasSynced reports whether the stored alarm has been read.
@@ -112,7 +123,13 @@ func (d *Detector) Start(ctx context.Context) error {
 // Step reads the alarm, looks for probes and sends one, each if it is due.
 func (d *Detector) Step(ctx context.Context) error {
 	readErr := d.load(ctx)
-	answered, probeErr := d.probes.exchange(ctx, d.isInDoubt(ctx) || d.isAlarmed())
+	inDoubt := d.isInDoubt(ctx)
+	answered, probeErr := d.probes.exchange(ctx, inDoubt || d.isAlarmed())
+	if inDoubt && probeErr != nil {
+		// No answer proves nothing if the question was not asked, so the test starts again.
+		d.failedAt.Store(new(d.cfg.Clock.Now()))
+		d.doubts.Reset()
+	}
 	if answered {
 		d.alarm.Store(&Alarm{ClusterID: d.cfg.ClusterID, LastSeen: d.cfg.Clock.Now()})
 		d.unsaved = true

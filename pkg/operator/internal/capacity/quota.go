@@ -160,6 +160,16 @@ func (q *QuotaTracker) Extend(claim types.UID, need oxide.Resources) {
 	q.assumed[claim] = &assumption{resources: need, until: q.clock.Now().Add(extensionLife)}
 }
 
+// Assumed returns what is counted for a launch, if anything.
+func (q *QuotaTracker) Assumed(claim types.UID) oxide.Resources {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if launch, found := q.assumed[claim]; found {
+		return launch.resources
+	}
+	return oxide.Resources{}
+}
+
 // Commit ends a launch that the rack has charged, or may have.
 func (q *QuotaTracker) Commit(claim types.UID) {
 	q.mu.Lock()

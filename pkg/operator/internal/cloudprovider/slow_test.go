@@ -93,6 +93,18 @@ func TestASlowCreateIsStartedLaterAndKeepsItsQuotaThroughARestart(t *testing.T) 
 	}
 }
 
+func TestASlowCreateKeepsItsStorageUntilItsDisksAreMade(t *testing.T) {
+	withSlowRack(t, func(f *slowFixture) {
+		claim := f.queued(f.claim("4-16"))
+		for _, creating := range []bool{true, false} {
+			_, err := f.provider.Launcher.Inventory.Instances.Read(f.ctx, f.instanceOf(claim).ID)
+			f.provider.Launcher.HoldQuota(claim)
+			want(f.t, "read, and storage is held", []bool{err == nil, f.provider.Quota.Assumed(claim.UID).Storage > 0}, []bool{true, creating})
+			time.Sleep(time.Minute)
+		}
+	}, slowCreates)
+}
+
 func TestTheQuotaOfAQueuedClaimThatVanishesComesFree(t *testing.T) {
 	withSlowRack(t, func(f *slowFixture) {
 		f.queued(f.claim("4-16"))

@@ -25,6 +25,7 @@ const (
 	CauseExpiry       Cause = "expiry"
 	CauseScaleDown    Cause = "scale-down"
 	CauseInstanceGone Cause = "garbage collection"
+	CauseNeverJoined  Cause = "the registration timeout"
 	// CauseNodeDeleted must be approved: somebody has already deleted the Node, and the claim only follows.
 	CauseNodeDeleted Cause = "the deletion of its Node"
 	// CauseRepair also stands for a controller that we do not know, because it is the most careful with data.
@@ -34,7 +35,7 @@ const (
 // ErrHeld is an Approver's refusal.
 var ErrHeld = errors.New("the node is held")
 
-// Approver is asked just before Karpenter deletes the claim of a node that has joined. Any error stops the deletion.
+// Approver is asked just before Karpenter deletes the claim of an instance. Any error stops the deletion.
 type Approver func(ctx context.Context, claim *karpv1.NodeClaim, cause Cause) error
 
 // ApproveDeletions returns a client that asks before Karpenter deletes a node by itself.
@@ -72,12 +73,14 @@ func (a deletionApprover) Delete(ctx context.Context, object client.Object, opts
 	if err := a.Get(ctx, client.ObjectKeyFromObject(object), claim); err != nil {
 		return err
 	}
-	if claim.Status.NodeName == "" || !claim.DeletionTimestamp.IsZero() {
+	if claim.Status.ProviderID == "" && claim.Status.NodeName == "" || !claim.DeletionTimestamp.IsZero() {
 		return a.Client.Delete(ctx, object, opts...)
 	}
 	node := &corev1.Node{}
-	if err := a.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, node); client.IgnoreNotFound(err) != nil {
-		return err
+	if claim.Status.NodeName != "" {
+		if err := a.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, node); client.IgnoreNotFound(err) != nil {
+			return err
+		}
 	}
 	caller := injection.GetControllerName(ctx)
 	if err := a.approve(ctx, claim, causeOf(caller, claim, node)); errors.Is(err, ErrHeld) {
@@ -89,6 +92,9 @@ func (a deletionApprover) Delete(ctx context.Context, object client.Object, opts
 }
 
 func causeOf(caller string, claim *karpv1.NodeClaim, node *corev1.Node) Cause {
+	if claim.Status.NodeName == "" {
+		return CauseNeverJoined
+	}
 	// Node termination is the one controller that does not say who it is.
 	if !node.DeletionTimestamp.IsZero() {
 		return CauseNodeDeleted

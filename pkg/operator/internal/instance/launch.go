@@ -98,7 +98,13 @@ type Launched struct {
 func (l *Launcher) Launch(ctx context.Context, req Request) (Launched, error) {
 	launched, err := l.launch(ctx, req)
 	if launched.Queued {
-		l.Quota.Extend(req.Owner.UID, launchtemplate.SizeOf(launched.Instance).Compute())
+		size := launchtemplate.SizeOf(launched.Instance)
+		need := size.Compute()
+		// Its disks are charged one by one, as the create goes on.
+		if launched.State == oxide.Creating {
+			need = req.Template.Need(size)
+		}
+		l.Quota.Extend(req.Owner.UID, need)
 		l.metrics.queued.Inc()
 	}
 	return launched, err

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
@@ -25,7 +26,12 @@ func AwaitsStart(claim *karpv1.NodeClaim) bool {
 func (l *Launcher) HoldQuota(claim *karpv1.NodeClaim) {
 	shape, err := instancetype.ParseShape(claim.Labels[corev1.LabelInstanceTypeStable])
 	if err == nil && AwaitsStart(claim) && claim.DeletionTimestamp.IsZero() {
-		l.Quota.Extend(claim.UID, launchtemplate.NewSize(shape, "").Compute())
+		need := launchtemplate.NewSize(shape, "").Compute()
+		id, _ := ownership.InstanceID(claim.Status.ProviderID) // Without one, nothing is found.
+		if instance, found := l.Inventory.Instances.Peek(id); !found || instance.State == oxide.Creating {
+			need.Storage = l.Quota.Assumed(claim.UID).Storage
+		}
+		l.Quota.Extend(claim.UID, need)
 	}
 }
 

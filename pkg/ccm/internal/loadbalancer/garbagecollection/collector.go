@@ -106,7 +106,7 @@ func (c *Collector) collect(ctx context.Context, maxAge time.Duration) error {
 		return fmt.Errorf("%d of the %d Services with addresses or rules on the rack are gone, as after a restore or in a clone of the cluster: nothing is collected",
 			missing, len(all))
 	}
-	if c.Halted.Set(0); c.Clones.Detected() {
+	if c.Halted.Set(0); c.Clones.Possible() {
 		c.timer.Reset()
 		return nil
 	}

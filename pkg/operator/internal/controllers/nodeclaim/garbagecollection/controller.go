@@ -55,7 +55,7 @@ type Config struct {
 	KeepDisks func(context.Context, *karpv1.NodeClaim) error
 	// Pause reads the pause afresh, and says whether it is active.
 	Pause func(context.Context) (pause.Pause, bool)
-	// Cloned reports whether another live cluster has our ID.
+	// Cloned reports whether another live cluster has our ID, or may have.
 	Cloned func() bool
 
 	Recorder   events.Recorder
@@ -75,7 +75,7 @@ type Controller struct {
 // NewController returns the controller.
 func NewController(cfg Config) *Controller {
 	c := &Controller{Config: cfg, report: reporter{recorder: cfg.Recorder, metrics: newMetrics(cfg.Registerer)}}
-	c.instances = instanceCollector{Config: &c.Config, report: c.report, deleted: lru.New(rememberedClaims)}
+	c.instances = instanceCollector{Config: &c.Config, report: c.report, deleted: lru.New(rememberedClaims), schedulable: lru.New(rememberedClaims)}
 	c.groups = groupCollector{Config: &c.Config, report: c.report, knownMember: map[string]string{}}
 	return c
 }
@@ -124,7 +124,11 @@ func (c *Controller) Collect(ctx context.Context) (busy bool, err error) {
 	}
 	found := audit(seen, c.ClusterID, c.Clock.Now())
 	c.report.findings(found, c.ClusterID)
-	if found.halted() || c.Cloned() {
+	cloned := c.Cloned()
+	if cloned && len(found.orphans) > 0 {
+		c.report.mayBeCloned()
+	}
+	if found.halted() || cloned {
 		c.instances.timer.Reset()
 		c.groups.timer.Reset()
 		return false, nil

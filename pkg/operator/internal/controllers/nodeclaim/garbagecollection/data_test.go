@@ -68,12 +68,24 @@ func TestAPauseSparesAllButLaunchesThatNeverJoined(t *testing.T) {
 	f.wantLeft(0)
 }
 
+func TestALateJoinerThatCouldTakePodsKeepsItsData(t *testing.T) {
+	f := newFixture(t)
+	f.pause = pause.Pause{Until: f.Clock.Now().Add(time.Hour)}
+	f.create(readyNode("late", ownership.ProviderID(f.launchWithData("late").ID)))
+	f.controller.ClaimDeleted(claim("late"))
+	f.wantNoWritesFor(59 * time.Minute)
+	f.run(5 * time.Minute)
+	f.wantLeft(1)
+	f.events.Want(t, "DisksKept", mark("ours", "late").DataDiskName(0))
+}
+
 func TestNothingIsCollectedBesideAClone(t *testing.T) {
 	f := newFixture(t)
 	f.cloned = true
 	f.launch("the-others")
 	f.addGroup("the-others")
 	f.wantNoWritesFor(time.Hour)
+	f.events.Want(t, "OrphanFound", "another live cluster")
 	f.cloned = false
 	f.run(7 * time.Minute)
 	f.wantLeft(0)

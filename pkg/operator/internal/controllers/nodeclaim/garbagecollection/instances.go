@@ -23,6 +23,8 @@ type instanceCollector struct {
 	timer orphan.Timer[types.UID]
 	// deleted holds, by UID, the NodeClaims that this process saw go. Nothing else tells whether an orphan ever had pods.
 	deleted *lru.Cache
+	// schedulable holds the UIDs of launches that were given up, and whose Node was seen without the taint that keeps pods off.
+	schedulable *lru.Cache
 }
 
 // lastSeen returns an orphan's NodeClaim as it was, or nil if that is not known.
@@ -71,6 +73,9 @@ func (c *instanceCollector) pastGrace(orphans []leak) []leak {
 	var timed []types.UID
 	var due []leak
 	for _, o := range orphans {
+		if o.node != nil && !isUnregistered(o.node) {
+			c.schedulable.Add(o.owner.UID, nil)
+		}
 		// A Ready Node stops the clock, so that a short outage of its kubelet does not cost the node.
 		if c.serving(o) {
 			c.report.serving(o)
@@ -93,7 +98,7 @@ func (c *instanceCollector) collectOne(ctx context.Context, o leak) (unfinished 
 		c.report.left(o.String())
 		return false, nil
 	}
-	if !c.givenUp(o) {
+	if _, schedulable := c.schedulable.Get(o.owner.UID); schedulable || !c.givenUp(o) {
 		if p, paused := c.Pause(ctx); paused {
 			c.report.paused(o, p)
 			return false, nil

@@ -66,6 +66,11 @@ func (r reporter) paused(o leak, p pause.Pause) {
 	r.publish(corev1.EventTypeNormal, "OrphanFound", fmt.Sprintf("Not collected, because deletions are %s: %s.", p, o))
 }
 
+func (r reporter) mayBeCloned() {
+	r.publish(corev1.EventTypeWarning, "OrphanFound", "Nothing is collected while another live cluster may have this cluster's ID. "+
+		"If this lasts and there is no CloneDetected Event, the provider's log says why it cannot find out.")
+}
+
 func (r reporter) left(what string) {
 	r.publish(corev1.EventTypeWarning, "OrphanFound", "Not collected, because of --gc-report-only: "+what+".")
 }

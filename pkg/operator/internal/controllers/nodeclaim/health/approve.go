@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,16 @@ func (c *Controller) Approve(ctx context.Context, claim *karpv1.NodeClaim, cause
 			return nil
 		}
 		return c.setDiskPolicy(ctx, claim, nodedata.KeepIfDown)
+	}
+	if !c.config.synced() {
+		return errors.New("the alarm for another cluster with this ID has not been read yet")
+	}
+	if cause == corepatch.CauseNeverJoined {
+		// In a copy of the cluster, that is how a node looks that has joined the original.
+		if held := c.config.cloned(); held.Reason != "" {
+			return fmt.Errorf("%w: %s", corepatch.ErrHeld, held.Message)
+		}
+		return nil
 	}
 	view, err := c.surveyor.inspector.Look(ctx)
 	if err != nil {

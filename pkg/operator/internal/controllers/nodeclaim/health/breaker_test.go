@@ -89,6 +89,20 @@ func TestAClonedClusterDeletesNoNode(t *testing.T) {
 	f.run(5 * time.Minute)
 	f.wantDeleted()
 	f.wantApproved(1, corepatch.CauseDisruption, false)
+	f.wantApproved(1, corepatch.CauseNeverJoined, false)
+	f.cloned = false
+	f.wantApproved(1, corepatch.CauseNeverJoined, true)
+}
+
+func TestNoNodeIsHeldOrDeletedBeforeTheCloneAlarmIsRead(t *testing.T) {
+	f := newFixture(t)
+	f.cloned, f.unsynced = true, true
+	f.readyNodes(1)
+	f.run(time.Minute)
+	f.wantHold(0, "")
+	if err := f.controller.Approve(t.Context(), f.claim(0), corepatch.CauseExpiry); err == nil {
+		t.Error("a deletion was approved")
+	}
 }
 
 func TestARestartDoesNotResetTheWaitForADeadNode(t *testing.T) {

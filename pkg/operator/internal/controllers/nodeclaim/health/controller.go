@@ -48,6 +48,8 @@ type Config struct {
 	// Pause returns the pause, and whether it is active. Cloned reports another live cluster with our ID. Each may be nil.
 	Pause  func(context.Context) (pause.Pause, bool)
 	Cloned func() bool
+	// Synced, if set, reports whether Cloned knows its answer yet.
+	Synced func() bool
 	// Workers is how many nodes are treated at once, so that a sled that does not answer delays no other's nodes.
 	Workers    int
 	Recorder   events.Recorder
@@ -56,6 +58,8 @@ type Config struct {
 	ClusterID  string
 }
 
+func (c *Config) synced() bool { return c.Synced == nil || c.Synced() }
+
 // paused returns the hold that covers every node, if there is one.
 func (c *Config) paused(ctx context.Context) hold.Hold {
 	if c.Pause != nil {
@@ -63,6 +67,10 @@ func (c *Config) paused(ctx context.Context) hold.Hold {
 			return hold.Hold{Reason: hold.Paused, Until: p.Until, Message: "Automatic deletions are " + p.String() + ". kubectl oxide resume ends the pause."}
 		}
 	}
+	return c.cloned()
+}
+
+func (c *Config) cloned() hold.Hold {
 	if c.Cloned != nil && c.Cloned() {
 		return hold.Hold{Reason: hold.Paused, Message: "Another live cluster has this cluster's ID, so no node is deleted automatically. Give one of them its own OXIDE_CLUSTER_ID."}
 	}
@@ -102,6 +110,9 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Check makes one pass over the claims.
 func (c *Controller) Check(ctx context.Context) error {
+	if !c.config.synced() {
+		return nil
+	}
 	paused := c.config.paused(ctx)
 	c.report.paused(paused)
 	machines, err := c.surveyor.survey(ctx)

@@ -36,6 +36,7 @@ type fixture struct {
 	quota      *capacity.QuotaTracker
 	pause      pause.Pause
 	cloned     bool
+	unsynced   bool
 	// These are those of the nodes that are launched next.
 	pool        string
 	dataDisks   []oxide.DiskCreate
@@ -58,7 +59,7 @@ func (f *fixture) restart() {
 		Quota:    f.quota,
 		Settings: f.settings, Kube: f.kube, Live: f.kube, Inventory: f.Inventory, Recorder: f.events, Clock: f.Clock, ClusterID: "ours",
 		Pause:  func(context.Context) (pause.Pause, bool) { return f.pause, f.pause.Active(f.Clock.Now()) },
-		Cloned: func() bool { return f.cloned },
+		Cloned: func() bool { return f.cloned }, Synced: func() bool { return !f.unsynced },
 	})
 }
 
