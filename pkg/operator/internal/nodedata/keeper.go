@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/keptdisks"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
@@ -43,6 +45,8 @@ type Keeper struct {
 	Writer   client.Writer
 	Recorder events.Recorder
 	Clock    clock.PassiveClock
+	// Paused, if set, reports whether automatic deletions are paused.
+	Paused func(context.Context) bool
 }
 
 // Decorate returns a provider whose Delete begins only once the disks to keep are on record.
@@ -68,7 +72,7 @@ func (p keepingProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) er
 
 // KeepDisks records a claim's data disks as kept. Of a claim that is gone, it needs only the name and the Node's name.
 func (k Keeper) KeepDisks(ctx context.Context, claim *karpv1.NodeClaim) error {
-	view, err := k.Look(ctx)
+	view, err := k.Look(ctx, *claim)
 	if err != nil {
 		return err
 	}
@@ -115,7 +119,22 @@ func (k Keeper) wanted(ctx context.Context, claim *karpv1.NodeClaim) (bool, erro
 	}
 	// An instance that the rack restarted during the drain lost its pods with no hand-over.
 	restarted := claim.DeletionTimestamp != nil && instance.StateChanged.After(claim.DeletionTimestamp.Add(time.Second))
-	return instance.State != oxide.Running || restarted || !conditions.IsReady(node), nil
+	if instance.State != oxide.Running || restarted || !conditions.IsReady(node) || k.Paused != nil && k.Paused(ctx) {
+		return true, nil
+	}
+	return k.peersAreAway(ctx)
+}
+
+// peersAreAway reports whether any node with data is down or catching up. A healthy one may then hold the only good replica.
+func (k Keeper) peersAreAway(ctx context.Context) (bool, error) {
+	var claims karpv1.NodeClaimList
+	if err := k.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return false, fmt.Errorf("listing NodeClaims: %w", err)
+	}
+	return slices.ContainsFunc(claims.Items, func(claim karpv1.NodeClaim) bool {
+		held, _ := hold.Of(&claim)
+		return held.Reason == hold.DataNodeDown || held.Reason == hold.DataNodeReturned
+	}), nil
 }
 
 // Kept returns the disks that no termination may delete.

@@ -8,6 +8,7 @@ package nodedata
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,7 +27,7 @@ const disksAge = 10 * time.Minute
 
 // Data is what a node holds.
 type Data struct {
-	// Disks are those that must outlive the node. With Volumes the boot disk is one, as a volume may be a path on it.
+	// Disks are those that must outlive the node. With Volumes that is all, as a volume may be a path on any.
 	Disks []oxide.Disk
 	// Volumes are the names of the PersistentVolumes that are tied to the node.
 	Volumes []string
@@ -49,8 +50,9 @@ type View struct {
 	classes map[string]declaration
 }
 
-// Look reads the cluster's cache, and sends no request to the rack.
-func (i Inspector) Look(ctx context.Context) (*View, error) {
+// Look reads the cluster's cache, and sends no request to the rack. Volumes can also be tied to the extra claims,
+// which may have left the cluster with their Nodes.
+func (i Inspector) Look(ctx context.Context, extra ...karpv1.NodeClaim) (*View, error) {
 	var volumes corev1.PersistentVolumeList
 	if err := i.Kube.List(ctx, &volumes, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
@@ -67,7 +69,7 @@ func (i Inspector) Look(ctx context.Context) (*View, error) {
 	if err := i.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing NodeClaims: %w", err)
 	}
-	view.volumes = tiedVolumes(volumes.Items, nodes.Items, claims.Items)
+	view.volumes = tiedVolumes(volumes.Items, nodes.Items, slices.Concat(claims.Items, extra))
 	return view, nil
 }
 
@@ -94,7 +96,7 @@ func (v *View) Data(ctx context.Context, claim *karpv1.NodeClaim) (Data, error) 
 	data := Data{Volumes: v.Volumes(claim)}
 	for _, disk := range disks {
 		mark, _ := ownership.ParseMark(disk.Description)
-		if boot := disk.Name == mark.BootDiskName(); boot && len(data.Volumes) > 0 || !boot && !scratch.has(disk) {
+		if len(data.Volumes) > 0 || disk.Name != mark.BootDiskName() && !scratch.has(disk) {
 			data.Disks = append(data.Disks, disk)
 		}
 	}

@@ -53,6 +53,21 @@ func TestAnOrphanLeavesItsDataDisksUnlessItIsKnownNeverToHaveJoined(t *testing.T
 	}
 }
 
+func TestAnOrphanThatAVolumeIsTiedToLeavesEveryDisk(t *testing.T) {
+	f := newFixture(t)
+	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
+	volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{f.launchWithData("db").Name}},
+		},
+	}}}}
+	f.create(volume)
+	f.run(10 * time.Minute)
+	if state := f.Rack.State(); len(state.Instances) != 0 || len(state.Disks) != 2 {
+		t.Errorf("the rack has %q", f.Rack.Leftovers())
+	}
+}
+
 func TestAPauseSparesAllButLaunchesThatNeverJoined(t *testing.T) {
 	f := newFixture(t)
 	f.pause = pause.Pause{Until: f.Clock.Now().Add(time.Hour)}

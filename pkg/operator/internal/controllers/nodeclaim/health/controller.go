@@ -92,10 +92,16 @@ type Controller struct {
 
 // NewController returns the controller.
 func NewController(cfg Config) *Controller {
+	if cfg.DeadAfter <= 0 {
+		cfg.DataAfter = 0 // Whoever turned replacing off meant it for every node.
+	}
 	inspector := nodedata.Inspector{Kube: cfg.Kube, Inventory: cfg.Inventory, ClusterID: cfg.ClusterID}
 	report := reporter{recorder: cfg.Recorder, clock: cfg.Clock, metrics: newMetrics(cfg.Registerer)}
 	return &Controller{
-		Keeper: nodedata.Keeper{Inspector: inspector, Live: cfg.Live, Writer: cfg.Kube, Recorder: cfg.Recorder, Clock: cfg.Clock},
+		Keeper: nodedata.Keeper{
+			Inspector: inspector, Live: cfg.Live, Writer: cfg.Kube, Recorder: cfg.Recorder, Clock: cfg.Clock,
+			Paused: func(ctx context.Context) bool { return cfg.paused(ctx).Reason != "" },
+		},
 		config: &cfg, report: report,
 		surveyor: &surveyor{Config: &cfg, inspector: inspector},
 		deaths:   deathLog{live: cfg.Live, kube: cfg.Kube},

@@ -280,6 +280,15 @@ func TestAfterADayTheNodeGoesAndItsDataDiskStays(t *testing.T) {
 	}
 }
 
+func TestWithReplacingOffADataNodeIsWaitedForForGood(t *testing.T) {
+	f := newFixture(t)
+	f.settings.DeadAfter = 0
+	oxidetest.Must(t, f.Rack.PowerOff(f.dataNodes(1)[0]))
+	f.skip(time.Minute)
+	f.skip(48 * time.Hour)
+	f.wantDeleted()
+}
+
 func TestWhichDeletionsKeepTheDataDisk(t *testing.T) {
 	remove := func(f *fixture) { oxidetest.Must(f.t, f.kube.Delete(f.t.Context(), f.claim(0))) }
 	approved := func(f *fixture, cause corepatch.Cause) { f.wantApproved(0, cause, true); remove(f) }
@@ -288,7 +297,18 @@ func TestWhichDeletionsKeepTheDataDisk(t *testing.T) {
 		kept  int
 	}{
 		"a healthy node drifts": {func(f *fixture, _ string) { approved(f, corepatch.CauseDisruption) }, 0},
-		"a damaged node":        {func(f *fixture, _ string) { approved(f, corepatch.CauseRepair) }, 1},
+		"a pause begins during its drain": {func(f *fixture, _ string) {
+			approved(f, corepatch.CauseDisruption)
+			f.pause.Until = f.Clock.Now().Add(time.Hour)
+		}, 1},
+		"another node with data is down": {func(f *fixture, _ string) {
+			peer := &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "peer", Annotations: map[string]string{
+				hold.Annotation: fmt.Sprintf(`{"reason": %q}`, hold.DataNodeDown),
+			}}}
+			oxidetest.Must(f.t, f.kube.Create(f.t.Context(), peer))
+			approved(f, corepatch.CauseExpiry)
+		}, 1},
+		"a damaged node": {func(f *fixture, _ string) { approved(f, corepatch.CauseRepair) }, 1},
 		"a person gives up a dead node": {func(f *fixture, id string) {
 			_ = f.Rack.PowerOff(id)
 			f.run(time.Minute)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -92,6 +93,12 @@ func register(node *corev1.Node, claim *karpv1.NodeClaim) {
 	nodeclaimutils.UpdateNodeOwnerReferences(claim, node)
 	metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.NodeRegisteredLabelKey, "true")
 	maps.Copy(node.Labels, claim.Labels)
+	for key, value := range claim.Annotations {
+		// Those under our domains are the claim's own records.
+		if domain, _, _ := strings.Cut(key, "/"); !strings.HasSuffix(domain, "k8s.oxide") {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
+		}
+	}
 	if conditions.IsTrue(claim, karpv1.ConditionTypeInitialized) {
 		node.Labels[karpv1.NodeInitializedLabelKey] = "true"
 	}
@@ -115,11 +122,11 @@ func (k marker) hold(ctx context.Context, v *verdict) error {
 		return nil
 	}
 	return k.patchNode(ctx, &v.machine, func(node *corev1.Node) {
-		disruptionVeto.set(node, held)
-		repairVeto.set(node, fromRepair)
 		if v.registeredAgain() {
 			register(node, v.claim)
 		}
+		disruptionVeto.set(node, held)
+		repairVeto.set(node, fromRepair)
 		setAnnotation(&node.ObjectMeta, ownership.StoppedByController, v.nextNote)
 		if back {
 			readmit(node)

@@ -74,6 +74,9 @@ func (r reporter) released(m machine) {
 }
 
 func (r reporter) refused(claim *karpv1.NodeClaim, cause corepatch.Cause, h hold.Hold) {
+	if cause == corepatch.CauseScaleDown {
+		h.Message += " Karpenter may pick this node again: to shrink the NodePool now, delete another of its NodeClaims."
+	}
 	r.publish(claim, corev1.EventTypeWarning, "DeletionRefused", fmt.Sprintf("The node was not deleted for %s. %s", cause, h.Message))
 }
 
