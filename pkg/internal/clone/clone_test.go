@@ -115,7 +115,8 @@ func TestOneClusterNeverAlarmsItself(t *testing.T) {
 				f.want(false, provider, ccm)
 			}
 			f.Rack.ClearFaults()
-			f.run(Verdict, provider, ccm)
+			// The failed probes settled nothing, so a whole test follows before the last one goes.
+			f.run(2*Verdict, provider, ccm)
 			f.want(false, provider, ccm)
 			f.wantNoProbe()
 		})

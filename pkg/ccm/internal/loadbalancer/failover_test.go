@@ -195,6 +195,14 @@ func TestFailedHolderIsStoppedOnlyWhenAllowed(t *testing.T) {
 		"fixed":                {addHolder: fixed},
 		"protected, with flag": {addHolder: protect("karpenter.sh/do-not-disrupt"), flag: true, stopped: true},
 		"fixed with flag":      {addHolder: fixed, flag: true, stopped: true},
+		"held by the provider": {addHolder: func(w *world) {
+			w.addNodes("a")
+			w.editNode("a", func(node *corev1.Node) {
+				node.Annotations = map[string]string{"karpenter.sh/do-not-repair": "true", "karpenter.sh/do-not-disrupt": "true"}
+				metav1.SetMetaDataLabel(&node.ObjectMeta, "karpenter.k8s.oxide/repair-held", "true")
+				metav1.SetMetaDataLabel(&node.ObjectMeta, "karpenter.k8s.oxide/disruption-held", "true")
+			})
+		}, stopped: true},
 		"protected pod": {addHolder: func(w *world) {
 			w.addNodes("a")
 			w.addPod("db", "a", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"} })
@@ -274,7 +282,7 @@ func TestBlockedMovesBackOff(t *testing.T) {
 		}
 		w.must(w.rack.ForceState("a", rack.Stopped))
 		w.within(10*time.Second, w.served("web0", "b", "c"))
-	}, func(s *Settings, _ *rack.Config) { s.StopFailedHolders = false })
+	})
 }
 
 func oneNodeToASled(_ *Settings, cfg *rack.Config) { cfg.Sleds[0].CPUs = 2 }

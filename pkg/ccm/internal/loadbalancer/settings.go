@@ -37,10 +37,9 @@ func DefaultSettings(image string) Settings {
 			"2379-2380", "6443", "9345", "10257-10259", "10268", "50000-50001",
 			"179", "4240", "4789/udp", "6081/udp", "8472/udp", "51820-51821/udp", "51871/udp",
 		},
-		NodePortRange:     "30000-32767",
-		StopFailedHolders: true,
-		Placeholders:      placeholder.Settings{Enabled: true, Image: image, Namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)},
-		GCGracePeriod:     5 * time.Minute,
+		NodePortRange: "30000-32767",
+		Placeholders:  placeholder.Settings{Enabled: true, Image: image, Namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)},
+		GCGracePeriod: 5 * time.Minute,
 	}
 }
 
@@ -56,7 +55,7 @@ func (s *Settings) AddFlags(fs *pflag.FlagSet) {
 		"Ports that nodes serve themselves, and so no Service may have, beside 22, 10250, 10256 and the node-port range. The default covers control planes and common CNIs.")
 	fs.StringVar(&s.NodePortRange, "node-port-range", s.NodePortRange, "The API server's --service-node-port-range.")
 	fs.BoolVar(&s.StopFailedHolders, "stop-failed-holders", s.StopFailedHolders,
-		"Stop any Node's failed instance to free its floating IPs; it is started again afterwards. If false, only those that Karpenter may repair are stopped.")
+		"Stop any Node's failed instance to free its floating IPs, and not only those that Karpenter may repair. It is started again afterwards.")
 	fs.BoolVar(&s.Placeholders.Enabled, "port-placeholders", s.Placeholders.Enabled,
 		"Run idle pods that make an autoscaler keep a node for each of the Services that share a port.")
 	fs.StringVar(&s.Placeholders.Image, "placeholder-image", s.Placeholders.Image, "The image of placeholder pods, which is this program's own.")

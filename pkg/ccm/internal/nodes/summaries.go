@@ -16,6 +16,8 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 )
 
 // Karpenter's names are spelled out, so that its packages are not linked.
@@ -27,9 +29,14 @@ const (
 	driftedCondition = "Drifted"
 )
 
-// isProtected reports whether the annotations of a Node or a NodeClaim forbid repairing it.
-func isProtected(annotations map[string]string) bool {
-	return annotations[doNotDisrupt] == "true" || annotations[doNotRepair] == "true"
+// isProtected reports whether a person's annotation on a Node or a NodeClaim forbids repairing it. The provider's own
+// holds do not count: it starts the instance again, and a pause must not block a failover.
+func isProtected(object metav1.Object) bool {
+	byPerson := func(annotation, heldLabel string) bool {
+		_, held := object.GetLabels()[heldLabel]
+		return object.GetAnnotations()[annotation] == "true" && !held
+	}
+	return byPerson(doNotDisrupt, ownership.DisruptionHeldLabel) || byPerson(doNotRepair, ownership.RepairHeldLabel)
 }
 
 // claimSummary is what Karpenter knows of a node and its Node does not show.
@@ -51,7 +58,7 @@ func summariseClaim(claim *unstructured.Unstructured) *claimSummary {
 	}
 	return &claimSummary{
 		ObjectMeta: identity(claim), providerID: fields.Status.ProviderID, drifted: meta.IsStatusConditionTrue(fields.Status.Conditions, driftedCondition),
-		deleting: claim.GetDeletionTimestamp() != nil, protected: isProtected(claim.GetAnnotations()),
+		deleting: claim.GetDeletionTimestamp() != nil, protected: isProtected(claim),
 	}
 }
 

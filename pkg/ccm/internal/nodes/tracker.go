@@ -191,7 +191,7 @@ func (n *Node) describe(object *corev1.Node, claim claimSummary, pods []*podSumm
 	case HasTaint(object, DisruptedTaint):
 		n.Lifecycle = placement.Disrupted
 	}
-	n.Repairable = n.Repairable && !claim.protected && !isProtected(object.Annotations)
+	n.Repairable = n.Repairable && !claim.protected && !isProtected(object)
 	for _, pod := range pods {
 		n.HostPorts, n.Repairable = append(n.HostPorts, pod.hostPorts...), n.Repairable && !pod.protected
 	}

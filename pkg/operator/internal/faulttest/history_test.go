@@ -3,6 +3,7 @@ package faulttest_test
 import (
 	"flag"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -152,8 +153,8 @@ func (w *world) endClean() {
 
 	w.deleteAll()
 	w.cluster.pools = nil
-	// Groups are rarely deleted before this, so it is here that a process must die at that.
-	w.dies = func(at boundary) bool { return at.operation == "anti_affinity_group_delete" && dies(at) }
+	// Groups are rarely read or deleted before this, so it is here that a process must die at that.
+	w.dies = func(at boundary) bool { return strings.HasPrefix(at.operation, "anti_affinity_group_") && dies(at) }
 	w.settle(5, 2*time.Minute)
 	w.dies = func(boundary) bool { return false }
 	w.settle(2, 2*time.Minute)

@@ -48,8 +48,9 @@ func (f findings) tooManyOrphans() bool {
 
 func (f findings) halted() bool { return f.tooManyOrphans() || len(f.otherClusterIDs) > 0 }
 
-// audit compares the rack with the cluster.
-func audit(seen observation, clusterID string, now time.Time) findings {
+// audit compares the rack with the cluster. A launch that was given up is no sign of a restore, however many there
+// are: all those that waited for one sled begin to run when it returns.
+func audit(seen observation, clusterID string, givenUp func(leak) bool, now time.Time) findings {
 	f := findings{otherClusterIDs: otherClusterIDs(seen, clusterID)}
 	claims := liveOwners(seen)
 	ready := findReady(seen.nodes)
@@ -67,7 +68,7 @@ func audit(seen observation, clusterID string, now time.Time) findings {
 			continue
 		}
 		orphans[owner.UID] = leak{owner: owner, instance: instance, node: ready.backedBy(instance)}
-		if !isPassing(instance.State) && !instance.State.IsDown() {
+		if !isPassing(instance.State) && !instance.State.IsDown() && !givenUp(orphans[owner.UID]) {
 			f.runningOrphans++
 		}
 	}

@@ -122,7 +122,7 @@ func (c *Controller) Collect(ctx context.Context) (busy bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	found := audit(seen, c.ClusterID, c.Clock.Now())
+	found := audit(seen, c.ClusterID, c.instances.givenUp, c.Clock.Now())
 	c.report.findings(found, c.ClusterID)
 	cloned := c.Cloned()
 	if cloned && len(found.orphans) > 0 {

@@ -94,6 +94,16 @@ func TestALateJoinerThatCouldTakePodsKeepsItsData(t *testing.T) {
 	f.events.Want(t, "DisksKept", mark("ours", "late").DataDiskName(0))
 }
 
+func TestManyLaunchesThatWereGivenUpDoNotHaltCollection(t *testing.T) {
+	f := newFixture(t)
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
+		f.launch(name)
+		f.controller.ClaimDeleted(claim(name))
+	}
+	f.run(8 * time.Minute)
+	f.wantLeft(0)
+}
+
 func TestNothingIsCollectedBesideAClone(t *testing.T) {
 	f := newFixture(t)
 	f.cloned = true

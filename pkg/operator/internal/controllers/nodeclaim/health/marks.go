@@ -27,8 +27,8 @@ import (
 type veto struct{ annotation, label string }
 
 var (
-	repairVeto     = veto{karpv1.DoNotRepairAnnotationKey, v1alpha1.Group + "/repair-held"}
-	disruptionVeto = veto{karpv1.DoNotDisruptAnnotationKey, v1alpha1.Group + "/disruption-held"}
+	repairVeto     = veto{karpv1.DoNotRepairAnnotationKey, ownership.RepairHeldLabel}
+	disruptionVeto = veto{karpv1.DoNotDisruptAnnotationKey, ownership.DisruptionHeldLabel}
 )
 
 func (v veto) isOurs(node *corev1.Node) bool { return metav1.HasLabel(node.ObjectMeta, v.label) }
