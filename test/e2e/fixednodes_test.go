@@ -15,7 +15,7 @@ import (
 
 func TestAFixedHolderIsStoppedForItsFailoverAndStartedAgain(t *testing.T) {
 	t.Parallel()
-	s := startSim(t, cluster.Options{Rack: withFixedNodes(2), Without: cluster.CRDs})
+	s := startSim(t, cluster.Options{Rack: withFixedNodes(2), Without: cluster.CRDs, CCM: cluster.Extra{Args: []string{"--stop-failed-holders"}}})
 	service := newLoadBalancer("web", 443)
 	s.create(service)
 	_, holder := s.awaitHolder(service)
