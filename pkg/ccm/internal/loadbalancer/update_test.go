@@ -21,6 +21,8 @@ func sleds(count, cpus int) option {
 	return func(_ *Settings, cfg *rack.Config) { cfg.Sleds[0].Count, cfg.Sleds[0].CPUs = count, cpus }
 }
 
+func stopFailedHolders(s *Settings, _ *rack.Config) { s.StopFailedHolders = true }
+
 // addFixedNodes adds nodes that are not Karpenter's, and that the rack restarts.
 func (w *world) addFixedNodes(names ...string) {
 	for _, name := range names {
@@ -118,7 +120,7 @@ func TestAStoppedHolderReturnsWithItsSledWhereverTheProcessIsKilled(t *testing.T
 				w.must(w.rack.RestoreSled(sled))
 				w.within(time.Minute+10*time.Second, w.isBack("a"))
 				w.must(w.served("web", "b")())
-			}, oneNodeToASled)
+			}, oneNodeToASled, stopFailedHolders)
 		})
 	}
 }
@@ -173,7 +175,7 @@ func TestWhatIsNotOursToStartStaysDown(t *testing.T) {
 				down(w)
 				w.wait(10 * time.Minute)
 				w.must(errors.Join(w.served("web", "b")(), want("starts", w.rack.Requests().Of("instance_start").Total(), 0)))
-			})
+			}, stopFailedHolders)
 		})
 	}
 }
