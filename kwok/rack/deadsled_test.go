@@ -110,7 +110,7 @@ func TestClientCanGiveUpOnADeadSled(t *testing.T) {
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://rack/v1/instances/"+inst.ID+"/start", nil)
 		must(t, err)
 		request.Header.Set("Authorization", "Bearer "+r.Token())
-		if response, err := r.RoundTrip(request); !errors.Is(err, context.DeadlineExceeded) {
+		if response, err := r.RoundTrip(request); !errors.Is(err, context.DeadlineExceeded) { //nolint:bodyclose // There is none with the error.
 			t.Fatalf("got %v, %v", response, err)
 		}
 		inst, _ = r.Instance(inst.ID)

@@ -55,6 +55,7 @@ func TestUpPassesArgumentsOnAndListensOnlyOnLoopback(t *testing.T) {
 	up.wantCleanEnd()
 }
 
+//nolint:staticcheck // It is deprecated for being slow with many sockets, which a test has not.
 func tcpSockets(t *testing.T) procfs.NetTCP {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {

@@ -49,7 +49,7 @@ func (s *syncer) sync(ctx context.Context) result {
 	if acquired {
 		return result{resumeAt: s.clock.Now()}
 	}
-	s.events.warnIf(plan.ReasonNoAddress, addressErr)
+	_ = s.events.warnIf(plan.ReasonNoAddress, addressErr)
 
 	firewallErr := s.rules.open(ctx, f.Holder, f.Target)
 	moveErr := s.move(ctx)

@@ -65,7 +65,7 @@ func (d detached) RoundTrip(req *http.Request) (*http.Response, error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		resp, err = d.rack.RoundTrip(req.WithContext(context.WithoutCancel(req.Context())))
+		resp, err = d.rack.RoundTrip(req.WithContext(context.WithoutCancel(req.Context()))) //nolint:bodyclose // The caller does.
 	}()
 	select {
 	case <-done:
