@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 )
 
 // SetQuota changes the silo's quota. What already runs is not affected.
@@ -79,6 +80,12 @@ func (r *Rack) RestoreSled(index int) error { return r.withSled(index, r.nexus.l
 // ExpungeSled is an operator giving a sled up for good. Its instances fail, nothing more is placed on it,
 // and its local disks are [Disk.Lost], so that an instance with one can never start again.
 func (r *Rack) ExpungeSled(index int) error { return r.withSled(index, r.nexus.lifecycle.expungeSled) }
+
+// UpdateSleds begins an update, which goes on by the rack's clock, and returns how long it will take.
+func (r *Rack) UpdateSleds(update Update) (time.Duration, error) {
+	defer r.lock()()
+	return r.nexus.updateSleds(update)
+}
 
 // SetHook has hook called before and after the work of every API request; nil removes it. The hook may call
 // the rack. If it returns an error the connection is closed, so that the request or its reply is lost.

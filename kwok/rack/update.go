@@ -15,13 +15,11 @@ type Update struct {
 	Silent bool `yaml:"silent"`
 }
 
-// UpdateSleds begins an update, which goes on by the rack's clock, and returns how long it will take.
-func (r *Rack) UpdateSleds(update Update) (time.Duration, error) {
+// updateSleds schedules a whole update.
+func (nx *nexus) updateSleds(update Update) (time.Duration, error) {
 	if update.Away <= 0 || update.Away > maxUpdateStep || update.Between < 0 || update.Between > maxUpdateStep {
 		return 0, errors.New("an update needs away, the time that each sled is gone, such as {away: 20m}; away and between are 24h at most")
 	}
-	defer r.lock()()
-	nx := r.nexus
 	if nx.timers.now.Before(nx.updateEnds) {
 		return 0, errors.New("an update is already under way")
 	}

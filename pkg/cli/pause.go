@@ -44,7 +44,8 @@ Launches, failover and your own deletions go on. The pause ends by itself. It ne
 			if err != nil {
 				return err
 			}
-			return a.reportPause(pausing.Begin(ctx, kube, a.clock, wanted))
+			result, err := pausing.Begin(ctx, kube, a.clock, wanted)
+			return reportPause(a, result, err)
 		}),
 	}
 	flags := command.Flags()
@@ -65,12 +66,13 @@ func resumeCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.reportPause(pausing.End(ctx, kube, a.clock.Now()))
+			result, err := pausing.End(ctx, kube, a.clock.Now())
+			return reportPause(a, result, err)
 		}),
 	}
 }
 
-func (a *app) reportPause(result pausing.Result, err error) error {
+func reportPause(a *app, result pausing.Result, err error) error {
 	if err != nil {
 		return err
 	}

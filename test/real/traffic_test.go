@@ -55,7 +55,9 @@ func (h host) get(address netip.Addr) (a attempt) {
 		return a
 	}
 	defer conn.Close()
-	if a.err = errors.Join(checkFirstTry(conn.(*net.TCPConn)), conn.SetDeadline(time.Now().Add(requestTimeout))); a.err != nil {
+	// Ending with a reset leaves the pod no socket in TIME_WAIT, which would cost a later connection from that port its SYN.
+	tcp := conn.(*net.TCPConn)
+	if a.err = errors.Join(checkFirstTry(tcp), tcp.SetLinger(0), conn.SetDeadline(time.Now().Add(requestTimeout))); a.err != nil {
 		return a
 	}
 	_, writeErr := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")

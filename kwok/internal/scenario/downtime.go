@@ -23,7 +23,7 @@ type health struct {
 }
 
 // nodeHealth goes by instance ID, since a dead node's Node may be deleted and come back.
-func (v *view) nodeHealth() map[string]health {
+func nodeHealth(v *view) map[string]health {
 	all := map[string]health{}
 	for _, instance := range v.rack.Instances {
 		all[instance.ID] = health{name: instance.Hostname, wanted: 1}
@@ -42,7 +42,7 @@ func (v *view) nodeHealth() map[string]health {
 func instanceID(node *corev1.Node) string { return strings.ToLower(node.Status.NodeInfo.SystemUUID) }
 
 // workloadHealth covers the workloads that want a steady number of pods, given those that run by their owner.
-func (v *view) workloadHealth(running map[types.UID]int) map[string]health {
+func workloadHealth(v *view, running map[types.UID]int) map[string]health {
 	all, viaReplicaSets := map[string]health{}, map[types.UID]int{}
 	add := func(kind string, meta metav1.ObjectMeta, replicas *int32, up int) {
 		all[string(meta.UID)] = health{kind + " " + meta.Namespace + "/" + meta.Name, up, int(ptr.Deref(replicas, 1)), meta.DeletionTimestamp != nil}

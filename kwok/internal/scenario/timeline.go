@@ -55,9 +55,9 @@ func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
 	}
 	t.recordWaits(at, pods.waiting)
 	t.recordLaunches(v.rack.Instances)
-	nodes := v.nodeHealth()
+	nodes := nodeHealth(v)
 	t.nodes.record(sample.At, nodes)
-	t.workloads.record(sample.At, v.workloadHealth(pods.runningByOwner))
+	t.workloads.record(sample.At, workloadHealth(v, pods.runningByOwner))
 	t.disks.record(sample.At, v, nodes)
 }
 

@@ -11,8 +11,11 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
+// creator is the half of a launch that comes before the start.
+type creator struct{ *Launcher }
+
 // create makes the stopped instance, moving on from subnets and managed groups that turn out to be full.
-func (l *Launcher) create(ctx context.Context, req Request, size launchtemplate.Size, detour bool) (oxide.Instance, error) {
+func (l creator) create(ctx context.Context, req Request, size launchtemplate.Size, detour bool) (oxide.Instance, error) {
 	for {
 		// Launches ahead in the queue may have been refused since this one was admitted.
 		subnet, refusal := req.Template.OpenSubnet(l.Unavailable.Backoffs(), size)
@@ -42,7 +45,7 @@ func (l *Launcher) create(ctx context.Context, req Request, size launchtemplate.
 	}
 }
 
-func (l *Launcher) createIn(ctx context.Context, req Request, size launchtemplate.Size, subnet launchtemplate.Subnet, detour bool) (instance oxide.Instance, err error) {
+func (l creator) createIn(ctx context.Context, req Request, size launchtemplate.Size, subnet launchtemplate.Subnet, detour bool) (instance oxide.Instance, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	endPrepare := l.metrics.time(phasePrepare)
@@ -74,7 +77,7 @@ func (l *Launcher) createIn(ctx context.Context, req Request, size launchtemplat
 
 // currentNames follows a subnet that, or whose VPC, was renamed since the NodeClass was resolved: a create takes only
 // names. It returns a subnet that is gone unchanged.
-func (l *Launcher) currentNames(ctx context.Context, subnet launchtemplate.Subnet) (launchtemplate.Subnet, error) {
+func (l creator) currentNames(ctx context.Context, subnet launchtemplate.Subnet) (launchtemplate.Subnet, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	vpcs, err := l.Inventory.Client.VPCList(ctx)
@@ -91,7 +94,7 @@ func (l *Launcher) currentNames(ctx context.Context, subnet launchtemplate.Subne
 }
 
 // adopt answers a taken name. The holder may be an attempt of ours whose reply was lost, a stranger, or a disk.
-func (l *Launcher) adopt(ctx context.Context, req Request, taken error) (oxide.Instance, error) {
+func (l creator) adopt(ctx context.Context, req Request, taken error) (oxide.Instance, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	instance, found, err := l.read(ctx, req.Owner, req.Owner.InstanceName())

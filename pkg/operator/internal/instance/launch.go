@@ -131,7 +131,7 @@ func (l *Launcher) launch(ctx context.Context, req Request) (Launched, error) {
 
 func (l *Launcher) createAndStart(ctx context.Context, req Request, size launchtemplate.Size) (Launched, error) {
 	detour := req.Template.Spread.Policy == oxide.GroupAllow && l.failures.isRecent(req.NodePool)
-	instance, err := l.create(ctx, req, size, detour)
+	instance, err := creator{l}.create(ctx, req, size, detour)
 	var launched Launched
 	if err == nil {
 		launched, err = l.start(ctx, req, instance, patience)
