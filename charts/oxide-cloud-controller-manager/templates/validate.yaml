@@ -6,6 +6,12 @@
 {{- if not (hasKey .Values "port") }}
 {{- fail "--reuse-values keeps the old chart's defaults in place of this chart's: upgrade with --reset-values or --reset-then-reuse-values" }}
 {{- end }}
+{{- /* The schema could require these, but its message would come before the ones above. */}}
+{{- range list "oxide" "placeholders" "podDisruptionBudget" "serviceMonitor" "alerts" }}
+{{- if not (hasKey $.Values .) }}
+{{- fail (printf "missing property '%s': a key with nothing under it deletes its defaults, so remove the key" .) }}
+{{- end }}
+{{- end }}
 {{- /* The program would refuse these only once its pod had started. */}}
 {{- $known := .Files.Get "files/flags.yaml" | fromYaml }}
 {{- range $flag, $_ := .Values.flags }}
