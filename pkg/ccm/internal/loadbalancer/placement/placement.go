@@ -77,9 +77,11 @@ type Node struct {
 	Excluded     bool
 	// Families are those of the primary NIC.
 	Families Families
-	// FreeSlots is how many more external addresses the instance can take.
-	FreeSlots int
-	HostPorts []HostPort
+	// FreeSlots is how many more floating IPs the instance can take, and FreeSubnetSlots how many more routed addresses.
+	FreeSlots, FreeSubnetSlots int
+	HostPorts                  []HostPort
+	// Sled is empty where the rack does not tell.
+	Sled string
 }
 
 // HostPort is a port that a pod serves on its node's own address.
@@ -91,9 +93,17 @@ type HostPort struct {
 
 // Frontend is what placement needs to know of a set of addresses that move together.
 type Frontend struct {
-	Ports     []servicespec.Port
-	Families  Families
-	Addresses int
+	Ports []servicespec.Port
+	// ServedPorts are those that were open when the addresses were last in place, or nil if that is not known.
+	ServedPorts []servicespec.Port
+	Families    Families
+	Addresses   int
+	// Routed addresses reach the holder untranslated, so they take none of its ports.
+	Routed bool
+	// Sources are the ranges that the firewall lets in, or empty for all.
+	Sources []netip.Prefix
+	// Siblings is the same for the Frontends of one Service's several addresses, and otherwise empty.
+	Siblings string
 	// NodeSelector is nil when any node will do.
 	NodeSelector labels.Selector
 	// Local limits it to the nodes in Endpoints.
@@ -133,6 +143,11 @@ type Decision struct {
 	Cause FilterReason
 	// Unserved says why no node can serve. Node is then a holder that does no harm, or empty.
 	Unserved string
+	// Closed are the ports that cannot be served on Node, though the others are. ClosedReason says why.
+	Closed       []servicespec.Port
+	ClosedReason string
+	// ClosedFamilies are those of the addresses that Node cannot take, though it serves the others.
+	ClosedFamilies Families
 }
 
 // Place decides for each Frontend. Where Frontends compete, the earlier one wins.
