@@ -5,7 +5,7 @@ import corev1 "k8s.io/api/core/v1"
 // Annotation is the key of a Service annotation. An empty value counts as unset.
 type Annotation string
 
-// The first five choose the address. A Service may use one of them, or spec.loadBalancerIP.
+// The first six choose the address. A Service may use one of them, or spec.loadBalancerIP.
 const (
 	// FloatingIP is the address to allocate, or two separated by a comma, one of each IP family.
 	FloatingIP Annotation = "oxide.computer/floating-ip"
@@ -13,12 +13,20 @@ const (
 	FloatingIPPool Annotation = "oxide.computer/floating-ip-pool"
 	// FloatingIPVersion is `v4` or `v6`: one address from the silo's default pool of that family, whatever `ipFamilies` says.
 	FloatingIPVersion Annotation = "oxide.computer/floating-ip-version"
-	// FloatingIPName borrows an existing floating IP, or two separated by a comma, one of each IP family.
+	// FloatingIPName borrows an existing floating IP or one-address external subnet, or two separated by a comma, one of each IP family.
 	// `--borrowable-floating-ips` must allow it. A borrowed address is never changed or deleted.
 	FloatingIPName Annotation = "k8s.oxide/floating-ip-name"
 	// Internal is `true` for an address from the pools in `--internal-ip-pools`, or `false` to give such an address up.
 	Internal Annotation = "k8s.oxide/internal"
+	// SubnetPool is the name or ID of the subnet pool to allocate a routed address from, or two separated by a comma, one of each IP family.
+	SubnetPool Annotation = "k8s.oxide/subnet-pool"
 
+	// Type is `FloatingIP` or `Routed`. Without it a Service keeps the kind of address that it has, and a new one follows `--default-address-type`.
+	Type Annotation = "k8s.oxide/address-type"
+	// SharedAddress is a key, such as `dns`. The Services of one namespace that have the same key share an address.
+	SharedAddress Annotation = "k8s.oxide/shared-address"
+	// AddressCount is how many addresses of each IP family the Service gets, each on a holder of its own: 1 to 32.
+	AddressCount Annotation = "k8s.oxide/address-count"
 	// KeepFloatingIP is `true` to leave the address allocated when the Service goes or changes address.
 	// A later Service with the same namespace, name and annotation gets it back.
 	KeepFloatingIP Annotation = "k8s.oxide/keep-floating-ip"
@@ -35,7 +43,8 @@ const (
 const annotationPrefix = "k8s.oxide/"
 
 var annotations = []Annotation{
-	FloatingIP, FloatingIPPool, FloatingIPVersion, FloatingIPName, Internal,
+	FloatingIP, FloatingIPPool, FloatingIPVersion, FloatingIPName, Internal, SubnetPool,
+	Type, SharedAddress, AddressCount,
 	KeepFloatingIP, NodeSelector, FailoverAfter, Firewall,
 }
 

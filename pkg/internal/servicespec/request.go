@@ -35,11 +35,14 @@ type Request struct {
 	Scope   Scope
 }
 
+// IsDefault reports whether a request only follows the Service's IP families.
+func (r Request) IsDefault() bool { return r.Origin == ipFamiliesField }
+
 const loadBalancerIPField = "spec.loadBalancerIP"
 
 func (p *parser) requests() []Request {
 	var requests []Request
-	for _, key := range []Annotation{FloatingIP, FloatingIPPool, FloatingIPVersion, FloatingIPName} {
+	for _, key := range []Annotation{FloatingIP, FloatingIPPool, FloatingIPVersion, FloatingIPName, SubnetPool} {
 		p.read(key, func(text string) error {
 			named, err := namedRequests(key, text)
 			requests = append(requests, named...)
@@ -86,7 +89,7 @@ func namedRequest(key Annotation, text string) (Request, error) {
 		return Request{}, fmt.Errorf("%q is not v4 or v6", text)
 	case len(validation.IsDNS1035Label(text)) > 0 && !oxide.IsID(text):
 		return Request{}, fmt.Errorf("%q is not a name or an ID", text)
-	case key == FloatingIPPool:
+	case key == FloatingIPPool, key == SubnetPool:
 		return Request{Pool: text}, nil
 	}
 	return Request{Name: text}, nil

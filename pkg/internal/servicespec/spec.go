@@ -22,8 +22,14 @@ import (
 // Spec is a Service's wishes.
 type Spec struct {
 	Ports, NodePorts []Port
-	// Requests has one entry for each address.
+	// Requests has one entry for each IP family.
 	Requests []Request
+	// Type is AnyType unless an annotation names one, or works with only one.
+	Type AddressType
+	// SharedKey is empty for an address of the Service's own.
+	SharedKey string
+	// Count is how many addresses each request is for, or zero if the Service does not say.
+	Count int
 	Keep     bool
 	// Local means that only nodes with a ready endpoint serve.
 	Local bool
@@ -44,6 +50,7 @@ func Parse(service *corev1.Service) (Spec, error) {
 	s := Spec{Local: service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal, Firewall: FirewallAll}
 	s.Ports, s.NodePorts = p.ports()
 	s.Requests = p.requests()
+	s.Type, s.SharedKey, s.Count = p.addressType(), p.sharedKey(), p.count(s.Requests)
 	s.SourceRanges = p.sourceRanges()
 	p.read(KeepFloatingIP, func(text string) (err error) {
 		s.Keep, err = parseBool(text)
@@ -101,7 +108,7 @@ func (p *parser) ports() (ports, nodePorts []Port) {
 	for _, declared := range p.service.Spec.Ports {
 		port := NewPort(declared.Port, declared.Protocol)
 		if !isCarried(port.Protocol) {
-			p.failf("port %s: a floating IP carries only TCP and UDP", port)
+			p.failf("port %s: the rack carries only TCP and UDP", port)
 			continue
 		}
 		ports = append(ports, port)
