@@ -20,10 +20,11 @@ type Inventory struct {
 	// Client is for what the snapshot does not hold.
 	Client *oxide.Client
 
-	Instances   *Cache[oxide.Instance]
-	Disks       *Cache[oxide.Disk]
-	FloatingIPs *Cache[oxide.FloatingIP]
-	Groups      *Cache[oxide.AntiAffinityGroup]
+	Instances       *Cache[oxide.Instance]
+	Disks           *Cache[oxide.Disk]
+	FloatingIPs     *Cache[oxide.FloatingIP]
+	ExternalSubnets *Cache[oxide.ExternalSubnet]
+	Groups          *Cache[oxide.AntiAffinityGroup]
 
 	network *network
 	sleds   *sledCalls
@@ -32,13 +33,14 @@ type Inventory struct {
 // New returns an empty inventory. It fills as it is asked.
 func New(client *oxide.Client, clk clock.PassiveClock) *Inventory {
 	return &Inventory{
-		Client:      client,
-		Instances:   newCache(client, clk, client.InstanceList, client.InstanceView, func(i oxide.Instance) string { return i.ProjectID }),
-		Disks:       newCache(client, clk, client.DiskList, client.DiskView, func(d oxide.Disk) string { return d.ProjectID }),
-		FloatingIPs: newCache(client, clk, client.FloatingIPList, client.FloatingIPView, func(f oxide.FloatingIP) string { return f.ProjectID }),
-		Groups:      newCache(client, clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, func(g oxide.AntiAffinityGroup) string { return g.ProjectID }),
-		network:     newNetwork(),
-		sleds:       &sledCalls{slow: map[sledCallKey]*slowCall{}},
+		Client:          client,
+		Instances:       newCache(client, clk, client.InstanceList, client.InstanceView, func(i oxide.Instance) string { return i.ProjectID }),
+		Disks:           newCache(client, clk, client.DiskList, client.DiskView, func(d oxide.Disk) string { return d.ProjectID }),
+		FloatingIPs:     newCache(client, clk, client.FloatingIPList, client.FloatingIPView, func(f oxide.FloatingIP) string { return f.ProjectID }),
+		ExternalSubnets: newCache(client, clk, client.ExternalSubnetList, client.ExternalSubnetView, func(s oxide.ExternalSubnet) string { return s.ProjectID }),
+		Groups:          newCache(client, clk, client.AntiAffinityGroupList, client.AntiAffinityGroupView, func(g oxide.AntiAffinityGroup) string { return g.ProjectID }),
+		network:         newNetwork(),
+		sleds:           &sledCalls{slow: map[sledCallKey]*slowCall{}},
 	}
 }
 
@@ -84,7 +86,7 @@ func (inv *Inventory) RebootInstance(ctx context.Context, id string) (oxide.Inst
 	return inv.Instances.updated(id, instance, err)
 }
 
-// DeleteInstance deletes an instance that is down, which detaches its disks and floating IPs.
+// DeleteInstance deletes an instance that is down, which detaches its disks, floating IPs and external subnets.
 // Like every delete here, it succeeds if the object is already gone.
 func (inv *Inventory) DeleteInstance(ctx context.Context, id string) error {
 	if err := inv.Instances.deleted(id, inv.Client.InstanceDelete(ctx, id)); err != nil {
@@ -98,6 +100,11 @@ func (inv *Inventory) DeleteInstance(ctx context.Context, id string) error {
 	inv.FloatingIPs.edit(func(ip *oxide.FloatingIP) bool {
 		attached := ip.InstanceID == id
 		ip.InstanceID = ""
+		return attached
+	})
+	inv.ExternalSubnets.edit(func(subnet *oxide.ExternalSubnet) bool {
+		attached := subnet.InstanceID == id
+		subnet.InstanceID = ""
 		return attached
 	})
 	return nil
@@ -116,37 +123,4 @@ func (inv *Inventory) CreateGroup(ctx context.Context, name, description string,
 // DeleteGroup deletes an anti-affinity group, members or not.
 func (inv *Inventory) DeleteGroup(ctx context.Context, id string) error {
 	return inv.Groups.deleted(id, inv.Client.AntiAffinityGroupDelete(ctx, id))
-}
-
-// CreateFloatingIP allocates an address.
-func (inv *Inventory) CreateFloatingIP(ctx context.Context, spec oxide.FloatingIPCreate) (oxide.FloatingIP, error) {
-	return inv.FloatingIPs.created(inv.Client.FloatingIPCreate(ctx, spec))
-}
-
-// DescribeFloatingIP replaces an address's description.
-func (inv *Inventory) DescribeFloatingIP(ctx context.Context, id, description string) (oxide.FloatingIP, error) {
-	ip, err := inv.Client.FloatingIPUpdate(ctx, id, description)
-	return inv.FloatingIPs.updated(id, ip, err)
-}
-
-// AttachFloatingIP gives a free address to an instance. It does not wait for a silent sled: see sledCalls.
-func (inv *Inventory) AttachFloatingIP(ctx context.Context, id, instanceID string) (oxide.FloatingIP, error) {
-	return callSled(ctx, inv.sleds, sledCallKey{"floating_ip_attach", id, inv.stateOf(instanceID)}, addressPatience, func(ctx context.Context) (oxide.FloatingIP, error) {
-		ip, err := inv.Client.FloatingIPAttach(ctx, id, instanceID)
-		return inv.FloatingIPs.updated(id, ip, err)
-	})
-}
-
-// DetachFloatingIP takes an address from whichever instance holds it. It does not wait for a silent sled: see sledCalls.
-func (inv *Inventory) DetachFloatingIP(ctx context.Context, id string) (oxide.FloatingIP, error) {
-	known, _ := inv.FloatingIPs.Peek(id)
-	return callSled(ctx, inv.sleds, sledCallKey{"floating_ip_detach", id, inv.stateOf(known.InstanceID)}, addressPatience, func(ctx context.Context) (oxide.FloatingIP, error) {
-		ip, err := inv.Client.FloatingIPDetach(ctx, id)
-		return inv.FloatingIPs.updated(id, ip, err)
-	})
-}
-
-// DeleteFloatingIP frees a detached address.
-func (inv *Inventory) DeleteFloatingIP(ctx context.Context, id string) error {
-	return inv.FloatingIPs.deleted(id, inv.Client.FloatingIPDelete(ctx, id))
 }

@@ -24,7 +24,7 @@ const (
 	NoSled Class = "no_sled"
 	// NoStorage: the rack's drives are full, whatever the quota says.
 	NoStorage Class = "no_storage"
-	// PoolEmpty: an IP pool has no address left.
+	// PoolEmpty: an IP pool has no address left, or a subnet pool no subnet of the size.
 	PoolEmpty Class = "pool_empty"
 	// SubnetFull: a subnet has no address left.
 	SubnetFull Class = "subnet_full"
@@ -98,6 +98,8 @@ func (e *Error) classify(subject string) Class {
 		return classifyShortage(e.Message)
 	case isPassing(e.Status):
 		return RetryLater
+	case strings.HasPrefix(e.Message, "Could not allocate a /"):
+		return PoolEmpty
 	case strings.Contains(e.Message, "addresses for interface in subnet"):
 		return SubnetFull
 	case strings.Contains(e.Message, "group already has maximum allowed members"):
@@ -143,7 +145,7 @@ func ClassOf(err error) Class {
 	return ""
 }
 
-// IsGone is the only proof that an instance, disk, floating IP or group no longer exists.
+// IsGone is the only proof that an instance, disk, floating IP, external subnet or group no longer exists.
 func IsGone(err error) bool { return ClassOf(err) == Gone }
 
 // IsMissing reports whether the call's subject, or anything else it named, was not found.
