@@ -12,7 +12,12 @@ const (
 	LabelCPUPlatform = Group + "/cpu-platform"
 	// LabelReservationID is set on nodes whose capacity type is reserved.
 	LabelReservationID = Group + "/reservation-id"
+	// LabelProject is the name of the project that holds the instance.
+	LabelProject = "k8s.oxide/project"
 )
+
+// LabelSled is the ID of a node's sled, for use as a topology key. The rack chooses it, so it cannot be required.
+const LabelSled = "topology.k8s.oxide/sled"
 
 // Annotations that record what a NodeClaim was launched with.
 const (

@@ -1,0 +1,152 @@
+package topology
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+)
+
+// ForPlanning returns a pod whose hard constraints on sleds are in a form that Karpenter can plan, or the pod itself if
+// none concerns it or they cannot work.
+//
+// A node that exists has a sled, so the sleds that the scheduler would refuse become a node affinity. A node that
+// does not exist yet is taken to get a sled of its own, as its anti-affinity group arranges while there is one. So each
+// constraint becomes the same one on host names. The scheduler still sees the real pod, and has the last word.
+func (c *Cluster) ForPlanning(pod *corev1.Pod) *corev1.Pod {
+	if c.sledsHidden {
+		return pod
+	}
+	refused := c.repelledFrom(pod)
+	if len(refused) == 0 && !SpreadsOverSleds(pod) {
+		return pod
+	}
+	planned := pod.DeepCopy()
+	RepelByHost(planned)
+	for i, spread := range pod.Spec.TopologySpreadConstraints {
+		if isHardOnSled(spread) {
+			full, least := c.skew(pod, spread)
+			refused.Insert(full...)
+			// Karpenter takes the least count among hosts to be zero, since it can always add one.
+			byHost := &planned.Spec.TopologySpreadConstraints[i]
+			byHost.TopologyKey, byHost.MaxSkew, byHost.MinDomains = corev1.LabelHostname, spread.MaxSkew+least, nil
+			// The scheduler refuses a node that lacks the key, as any does that is not on the rack.
+			require(planned, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelProject, Operator: corev1.NodeSelectorOpExists})
+		}
+	}
+	if len(refused) > 0 {
+		require(planned, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelSled, Operator: corev1.NodeSelectorOpNotIn, Values: sets.List(refused)})
+	}
+	return planned
+}
+
+// RepelByHost changes a pod's required anti-affinities on sleds into ones on host names.
+func RepelByHost(pod *corev1.Pod) {
+	terms := antiAffinity(pod)
+	for i := range terms {
+		if isOnSled(terms[i]) {
+			terms[i].TopologyKey = corev1.LabelHostname
+		}
+	}
+}
+
+// repelledFrom returns the sleds that a pod's anti-affinities rule out, and those of other pods against it.
+func (c *Cluster) repelledFrom(pod *corev1.Pod) sets.Set[string] {
+	sleds := sets.New[string]()
+	for _, term := range antiAffinity(pod) {
+		if !isOnSled(term) {
+			continue
+		}
+		selects := c.selects(pod, term)
+		for _, other := range c.bound {
+			if selects(other) {
+				sleds.Insert(c.sledOf(other))
+			}
+		}
+	}
+	for _, other := range c.repelling {
+		if slices.ContainsFunc(antiAffinity(other), func(term corev1.PodAffinityTerm) bool { return isOnSled(term) && c.selects(other, term)(pod) }) {
+			sleds.Insert(c.sledOf(other))
+		}
+	}
+	return sleds.Delete("")
+}
+
+// skew returns the domains in which a pod would break a spread, and the least count in any domain.
+func (c *Cluster) skew(pod *corev1.Pod, spread corev1.TopologySpreadConstraint) (full []string, least int32) {
+	counts, domainOf := map[string]int32{}, map[string]string{}
+	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+	for _, node := range c.nodes {
+		if domain := node.Labels[spread.TopologyKey]; domain != "" && isIncluded(node, pod, affinity, spread) {
+			counts[domain], domainOf[node.Name] = 0, domain
+		}
+	}
+	selector := spreadSelector(pod, spread)
+	for _, other := range c.bound {
+		if domain, counted := domainOf[other.Spec.NodeName]; counted && other.Namespace == pod.Namespace && !isSame(other, pod) &&
+			other.DeletionTimestamp == nil && selector.Matches(labels.Set(other.Labels)) {
+			counts[domain]++
+		}
+	}
+	if len(counts) >= int(max(ptr.Deref(spread.MinDomains, 1), 1)) {
+		least = slices.Min(slices.Collect(maps.Values(counts)))
+	}
+	var own int32
+	if selector.Matches(labels.Set(pod.Labels)) {
+		own = 1
+	}
+	for domain, count := range counts {
+		if count+own-least > spread.MaxSkew {
+			full = append(full, domain)
+		}
+	}
+	return full, least
+}
+
+// isIncluded applies a spread's node inclusion policies.
+func isIncluded(node *corev1.Node, pod *corev1.Pod, affinity nodeaffinity.RequiredNodeAffinity, spread corev1.TopologySpreadConstraint) bool {
+	if matches, _ := affinity.Match(node); !matches && ptr.Deref(spread.NodeAffinityPolicy, "") != corev1.NodeInclusionPolicyIgnore {
+		return false
+	}
+	return ptr.Deref(spread.NodeTaintsPolicy, "") != corev1.NodeInclusionPolicyHonor || !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !corev1helpers.TolerationsTolerateTaint(logr.Discard(), pod.Spec.Tolerations, &taint, true)
+	})
+}
+
+// spreadSelector adds matchLabelKeys, which API servers before 1.34 leave to the scheduler.
+func spreadSelector(pod *corev1.Pod, spread corev1.TopologySpreadConstraint) labels.Selector {
+	own := labels.Set{}
+	for _, key := range spread.MatchLabelKeys {
+		if value, set := pod.Labels[key]; set {
+			own[key] = value
+		}
+	}
+	requirements, _ := labels.SelectorFromSet(own).Requirements()
+	return selectorOf(spread.LabelSelector).Add(requirements...)
+}
+
+// require adds a requirement to every alternative of a pod's node affinity.
+func require(pod *corev1.Pod, requirement corev1.NodeSelectorRequirement) {
+	if pod.Spec.Affinity == nil {
+		pod.Spec.Affinity = &corev1.Affinity{}
+	}
+	if pod.Spec.Affinity.NodeAffinity == nil {
+		pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	affinity := pod.Spec.Affinity.NodeAffinity
+	if affinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)}
+	}
+	terms := affinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	for i := range terms {
+		terms[i].MatchExpressions = append(terms[i].MatchExpressions, requirement)
+	}
+}
