@@ -99,6 +99,12 @@ type Image struct {
 	Created time.Time `json:"created" yaml:"created,omitempty"`
 	// MemoryLoss is memory that the guest loses beyond the usual overhead.
 	MemoryLoss Bytes `json:"memoryLoss" yaml:"memoryLoss"`
+	// StorageLoss is what the kubelet's file system lacks beyond the usual overhead.
+	StorageLoss Bytes `json:"storageLoss,omitempty" yaml:"storageLoss,omitempty"`
+	// HugePages is memory that the guest sets aside as pages of 2 MiB.
+	HugePages Bytes `json:"hugePages,omitempty" yaml:"hugePages,omitempty"`
+	// KubeletArgs are the image's own flags for the kubelet, with spaces between them. They win over the user data's.
+	KubeletArgs string `json:"kubeletArgs,omitempty" yaml:"kubeletArgs,omitempty"`
 	// NeverJoins makes guests boot without ever registering a Node.
 	NeverJoins bool `json:"neverJoins" yaml:"neverJoins"`
 	// KubeletVersion defaults to the control plane's version.

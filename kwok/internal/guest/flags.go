@@ -64,6 +64,18 @@ func (c *kubeletConfig) setFlags(args []string) error {
 	return nil
 }
 
+// addImageFlags lays the image's own flags over the others, and adds its labels and taints to theirs.
+func (c *kubeletConfig) addImageFlags(image rack.Image) error {
+	given := c.labels
+	c.labels = map[string]string{}
+	err := c.setFlags(strings.Fields(image.KubeletArgs))
+	own := c.labels
+	c.labels = map[string]string{}
+	maps.Copy(c.labels, given)
+	maps.Copy(c.labels, own)
+	return err
+}
+
 // addTaints reads a list of key=value:Effect or key:Effect.
 func (c *kubeletConfig) addTaints(list string) error {
 	for text := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {

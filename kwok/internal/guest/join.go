@@ -77,6 +77,9 @@ func (all *guests) join(ctx context.Context, instance rack.Instance) (*kubeletCo
 	if err != nil {
 		return nil, err
 	}
+	if err := request.kubelet.addImageFlags(instance.Image); err != nil {
+		return nil, fmt.Errorf("kubelet: the image's kubeletArgs: %w", err)
+	}
 	if err := request.kubelet.validate(instance); err != nil {
 		return nil, fmt.Errorf("kubelet: %w", err)
 	}

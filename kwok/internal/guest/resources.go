@@ -25,6 +25,9 @@ const (
 	filesystemShare = 0.967
 
 	defaultMaxPods = 110
+
+	hugePage                      = 2 * rack.MiB
+	hugePages corev1.ResourceName = "hugepages-2Mi"
 )
 
 var (
@@ -52,12 +55,16 @@ func (c *kubeletConfig) capacity(instance rack.Instance) corev1.ResourceList {
 	if c.PodsPerCore > 0 {
 		pods = min(pods, int64(c.PodsPerCore)*int64(instance.CPUs))
 	}
-	return corev1.ResourceList{
+	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:              *resource.NewQuantity(int64(instance.CPUs), resource.DecimalSI),
 		corev1.ResourceMemory:           wholePages(Memory(instance)),
-		corev1.ResourceEphemeralStorage: wholePages(rack.Bytes(float64(storage) * filesystemShare)),
+		corev1.ResourceEphemeralStorage: wholePages(rack.Bytes(float64(storage)*filesystemShare) - instance.Image.StorageLoss),
 		corev1.ResourcePods:             *resource.NewQuantity(pods, resource.DecimalSI),
 	}
+	if pages := min(instance.Image.HugePages, Memory(instance)) / hugePage; pages > 0 {
+		capacity[hugePages] = wholePages(pages * hugePage)
+	}
+	return capacity
 }
 
 func wholePages(size rack.Bytes) resource.Quantity {
@@ -81,6 +88,9 @@ func (c *kubeletConfig) allocatable(capacity corev1.ResourceList) corev1.Resourc
 			if amount, err := threshold(value, total); err == nil {
 				left.Sub(amount)
 			}
+		}
+		if name == corev1.ResourceMemory {
+			left.Sub(capacity[hugePages])
 		}
 		allocatable[name] = left
 	}

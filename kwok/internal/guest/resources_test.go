@@ -43,3 +43,27 @@ func TestAllocatableLosesReservationsAndHardThresholds(t *testing.T) {
 		}
 	}
 }
+
+func TestImageMakesItsNodeDiffer(t *testing.T) {
+	usual, odd := newInstance(""), newInstance("")
+	odd.Image.StorageLoss, odd.Image.HugePages = 2*rack.GiB, 512*rack.MiB
+	odd.Image.KubeletArgs = "--max-pods=30 --system-reserved=cpu=1 --node-labels=own=1 --register-with-taints=own:NoSchedule"
+	config := &kubeletConfig{}
+	if err := config.setFlags([]string{"max-pods=110", "node-labels=given=1", "register-with-taints=given:NoSchedule"}); err != nil {
+		t.Fatal(err)
+	}
+	want := newNode(config, usual, "").Status
+	if err := config.addImageFlags(odd.Image); err != nil {
+		t.Fatal(err)
+	}
+	node := newNode(config, odd, "")
+	got := node.Status.Allocatable
+	if got.Pods().Value() != 30 || want.Allocatable.Cpu().Value()-got.Cpu().Value() != 1 ||
+		want.Allocatable.Memory().Value()-got.Memory().Value() != 512<<20 || got.Name(hugePages, "").Value() != 512<<20 ||
+		want.Capacity.StorageEphemeral().Value()-node.Status.Capacity.StorageEphemeral().Value() != 2<<30 {
+		t.Errorf("the node has %v, and a usual one %v", node.Status, want)
+	}
+	if node.Labels["given"]+node.Labels["own"] != "11" || len(node.Spec.Taints) != 2 {
+		t.Errorf("labels %v, taints %v", node.Labels, node.Spec.Taints)
+	}
+}
