@@ -66,9 +66,10 @@ func newCloud(ctx context.Context, s *settings, completed *config.CompletedConfi
 	clk, core := clock.RealClock{}, completed.SharedInformers.Core().V1()
 	inv := inventory.New(client, clk)
 	recorder := completed.EventBroadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: programName})
+	sleds := instances.NewSleds(inv, clk)
 	c := &cloud{
-		instances: &instances.Instances{Inventory: inv, Leases: kube.CoordinationV1().Leases(corev1.NamespaceNodeLease), Clock: clk},
-		labeller:  instances.NewLabeller(kube, core.Nodes(), inv, clk),
+		instances: &instances.Instances{Inventory: inv, Leases: kube.CoordinationV1().Leases(corev1.NamespaceNodeLease), Clock: clk, Sleds: sleds},
+		labeller:  instances.NewLabeller(kube, core.Nodes(), inv, sleds),
 		starter:   instances.NewStarter(kube, core.Nodes(), inv, recorder, clk, registerer),
 	}
 	c.reconciler, err = loadbalancer.New(loadbalancer.Config{

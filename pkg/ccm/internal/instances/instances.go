@@ -50,6 +50,8 @@ type Instances struct {
 	// Leases are those of Nodes.
 	Leases coordinationv1client.LeaseInterface
 	Clock  clock.PassiveClock
+	// Sleds, if set, gives a new Node its sled.
+	Sleds *Sleds
 }
 
 // InstanceExists is false only when the rack has just said that the instance is gone, and its kubelet is silent.
@@ -122,13 +124,19 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *corev1.Node) (*c
 	if err != nil {
 		return nil, fmt.Errorf("reading the addresses of instance %s: %w", instance.Name, err)
 	}
+	labels := instanceLabels(identity, instance)
+	if i.Sleds != nil && !nodes.IsInitialised(node) {
+		if sled := i.Sleds.ofJoining(ctx, instance); sled != "" {
+			labels[labelSled] = sled
+		}
+	}
 	return &cloudprovider.InstanceMetadata{
 		ProviderID:       ownership.ProviderID(instance.ID),
 		InstanceType:     instance.Type(),
 		NodeAddresses:    addresses,
 		Region:           identity.Region,
 		Zone:             identity.Zone,
-		AdditionalLabels: instanceLabels(identity, instance),
+		AdditionalLabels: labels,
 	}, nil
 }
 

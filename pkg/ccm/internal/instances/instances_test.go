@@ -36,7 +36,7 @@ func addNode(t *testing.T, env *oxidetest.Env, spec rack.InstanceSpec) (*corev1.
 }
 
 func newInstances(env *oxidetest.Env, leases ...runtime.Object) *Instances {
-	return &Instances{env.Inventory, fake.NewSimpleClientset(leases...).CoordinationV1().Leases(corev1.NamespaceNodeLease), env.Clock}
+	return &Instances{Inventory: env.Inventory, Leases: fake.NewSimpleClientset(leases...).CoordinationV1().Leases(corev1.NamespaceNodeLease), Clock: env.Clock}
 }
 
 func uninitialised(node *corev1.Node) *corev1.Node {

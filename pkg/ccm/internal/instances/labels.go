@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
@@ -34,13 +34,7 @@ const (
 	labelSled        = "topology.k8s.oxide/sled"
 )
 
-const (
-	labelInterval = 10 * time.Second
-	// Reading the sleds takes two requests for each. They are read this often to follow migrations,
-	// and sooner when an instance has started.
-	sledMaxAge = 15 * time.Minute
-	sledMinAge = time.Minute
-)
+const labelInterval = 10 * time.Second
 
 // instanceLabels are the labels that any token can find out.
 func instanceLabels(identity oxide.Identity, instance oxide.Instance) map[string]string {
@@ -61,18 +55,12 @@ type Labeller struct {
 	nodes     coreinformers.NodeInformer
 	synced    cache.InformerSynced
 	inventory *inventory.Inventory
-	clock     clock.PassiveClock
-
-	// sleds holds the sled of each placed instance, by ID. It is nil if the token may not read that.
-	sleds  map[string]string
-	readAt time.Time
-	// seen holds when each instance had last changed state, as of that read.
-	seen map[string]time.Time
+	sleds     *Sleds
 }
 
 // NewLabeller returns a Labeller. The caller starts the informer.
-func NewLabeller(kube kubernetes.Interface, informer coreinformers.NodeInformer, inv *inventory.Inventory, clk clock.PassiveClock) *Labeller {
-	return &Labeller{kube: kube, nodes: informer, synced: informer.Informer().HasSynced, inventory: inv, clock: clk}
+func NewLabeller(kube kubernetes.Interface, informer coreinformers.NodeInformer, inv *inventory.Inventory, sleds *Sleds) *Labeller {
+	return &Labeller{kube: kube, nodes: informer, synced: informer.Informer().HasSynced, inventory: inv, sleds: sleds}
 }
 
 // Run labels Nodes until ctx ends.
@@ -94,10 +82,10 @@ func (l *Labeller) sync(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	errs := []error{l.readSleds(ctx, byNode)}
+	errs := []error{l.sleds.refresh(ctx, sledMinAge, slices.Collect(maps.Values(byNode))...)}
 	for node, instance := range byNode {
 		wanted := instanceLabels(identity, instance)
-		if sled := l.sleds[instance.ID]; sled != "" {
+		if sled := l.sleds.of(instance); sled != "" {
 			wanted[labelSled] = sled
 		}
 		errs = append(errs, l.label(ctx, node, wanted))
@@ -122,51 +110,6 @@ func (l *Labeller) instances(ctx context.Context) (map[*corev1.Node]oxide.Instan
 		}
 	}
 	return byNode, nil
-}
-
-func (l *Labeller) readSleds(ctx context.Context, byNode map[*corev1.Node]oxide.Instance) error {
-	started := false
-	for _, instance := range byNode {
-		started = started || (instance.State == oxide.Running && !l.seen[instance.ID].Equal(instance.StateChanged))
-	}
-	if age := l.clock.Since(l.readAt); age < sledMinAge || (age < sledMaxAge && (l.sleds == nil || !started)) {
-		return nil
-	}
-	l.readAt = l.clock.Now()
-	seen := map[string]time.Time{}
-	for _, instance := range l.inventory.Instances.Cached(func(oxide.Instance) bool { return true }) {
-		seen[instance.ID] = instance.StateChanged
-	}
-	sleds, err := placedInstances(ctx, l.inventory.Client)
-	if err != nil {
-		// Try again after the shorter wait.
-		l.readAt = l.readAt.Add(sledMinAge - sledMaxAge)
-		return err
-	}
-	l.sleds, l.seen = sleds, seen
-	return nil
-}
-
-func placedInstances(ctx context.Context, client *oxide.Client) (map[string]string, error) {
-	user, err := client.CurrentUserView(ctx)
-	if err != nil || !user.FleetViewer {
-		return nil, err
-	}
-	sleds, err := client.SledList(ctx)
-	if err != nil {
-		return nil, err
-	}
-	placed := map[string]string{}
-	for _, sled := range sleds {
-		instances, err := client.SledInstanceList(ctx, sled.ID)
-		if err != nil {
-			return nil, err
-		}
-		for _, instance := range instances {
-			placed[instance.ID] = sled.ID
-		}
-	}
-	return placed, nil
 }
 
 func (l *Labeller) label(ctx context.Context, node *corev1.Node, wanted map[string]string) error {

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
+	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
@@ -24,7 +25,7 @@ type labelFixture struct {
 func newLabelFixture(t *testing.T, fleetViewer bool) labelFixture {
 	env := oxidetest.New(t, func(cfg *rack.Config) { cfg.Roles.FleetViewer = fleetViewer })
 	kube := fake.NewSimpleClientset()
-	return labelFixture{env, NewLabeller(kube, informers.NewSharedInformerFactory(kube, 0).Core().V1().Nodes(), env.Inventory, env.Clock), t}
+	return labelFixture{env, NewLabeller(kube, informers.NewSharedInformerFactory(kube, 0).Core().V1().Nodes(), env.Inventory, NewSleds(env.Inventory, env.Clock)), t}
 }
 
 func (f labelFixture) add(node *corev1.Node) {
@@ -88,5 +89,32 @@ func TestSledIsLabelledWhenTheTokenMayReadIt(t *testing.T) {
 	f.runFor(time.Hour)
 	if rate := float64(f.Rack.Requests().Total()) / time.Hour.Seconds(); rate > 0.08 {
 		t.Errorf("%.2f requests a second at rest", rate)
+	}
+}
+
+func TestNodeHasItsSledBeforeItTakesPods(t *testing.T) {
+	for _, fleetViewer := range []bool{true, false} {
+		f := newLabelFixture(t, fleetViewer)
+		instances := &Instances{Inventory: f.Inventory, Clock: f.Clock, Sleds: f.sleds}
+		// The nodes of a burst share one read, and a node that starts a moment later still gets its sled.
+		for _, burst := range [][]string{{"a", "b", "c"}, {"d"}} {
+			sledOf := map[*corev1.Node]string{}
+			for _, name := range burst {
+				node, instance := addNode(t, f.Env, rack.InstanceSpec{Name: name})
+				node.Spec.Taints = []corev1.Taint{{Key: cloudproviderapi.TaintExternalCloudProvider}}
+				sledOf[node] = f.Rack.State().Sleds[instance.Sled].ID
+			}
+			f.Clock.Step(3 * time.Second)
+			for node, want := range sledOf {
+				metadata, err := instances.InstanceMetadata(t.Context(), node)
+				oxidetest.Must(t, err)
+				if got := metadata.AdditionalLabels[labelSled]; (got == want) != fleetViewer {
+					t.Errorf("fleet viewer %t: %s is given sled %q, and is on %q", fleetViewer, node.Name, got, want)
+				}
+			}
+		}
+		if reads := f.Rack.Requests().Of("sled_instance_list").Total(); reads > 4*len(f.Rack.State().Sleds) {
+			t.Errorf("%d requests for sleds' instances", reads)
+		}
 	}
 }
