@@ -760,6 +760,69 @@ spec:
                 items:
                   description: ImageRecord is what has been learned about an image.
                   properties:
+                    differences:
+                      description: How else its nodes differ from what the spec leads
+                        one to expect.
+                      properties:
+                        capacity:
+                          additionalProperties:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          description: Huge pages, and the pods and ephemeral storage
+                            that nodes have if those are fewer than predicted.
+                          type: object
+                        generation:
+                          description: The generation of the spec that they hold for.
+                            An edit may declare them, so they are then learned anew.
+                          format: int64
+                          type: integer
+                        overlays:
+                          description: The resources of NodeOverlays of which nodes
+                            have another amount.
+                          items:
+                            description: OverlayDifference holds for as long as a
+                              NodeOverlay promises that very amount.
+                            properties:
+                              found:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: What nodes have.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              promised:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: What the NodeOverlay says.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              resource:
+                                description: ResourceName is the name identifying
+                                  various resources in a ResourceList.
+                                type: string
+                            required:
+                            - found
+                            - promised
+                            - resource
+                            type: object
+                          type: array
+                        reserved:
+                          additionalProperties:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          description: What nodes keep from pods beyond `spec.kubelet`
+                            and its defaults, static pods included.
+                          type: object
+                      required:
+                      - generation
+                      type: object
                     extraMemoryLoss:
                       anyOf:
                       - type: integer

@@ -104,12 +104,35 @@ type ImageRecord struct {
 	ID string `json:"id"`
 	// How much less memory its nodes report than a usual image's. It is taken off every shape.
 	ExtraMemoryLoss *resource.Quantity `json:"extraMemoryLoss,omitempty"`
+	// How else its nodes differ from what the spec leads one to expect.
+	Differences *NodeDifferences `json:"differences,omitempty"`
 	// The version of its kubelet.
 	KubeletVersion string `json:"kubeletVersion,omitempty"`
 	// Whether a node has ever joined from it.
 	Joined bool `json:"joined,omitempty"`
 	// Its failed joins, since a node joined or the spec changed.
 	Failures *JoinFailures `json:"failures,omitempty"`
+}
+
+// NodeDifferences is what real nodes have shown about their resources.
+type NodeDifferences struct {
+	// The generation of the spec that they hold for. An edit may declare them, so they are then learned anew.
+	Generation int64 `json:"generation"`
+	// Huge pages, and the pods and ephemeral storage that nodes have if those are fewer than predicted.
+	Capacity corev1.ResourceList `json:"capacity,omitempty"`
+	// What nodes keep from pods beyond `spec.kubelet` and its defaults, static pods included.
+	Reserved corev1.ResourceList `json:"reserved,omitempty"`
+	// The resources of NodeOverlays of which nodes have another amount.
+	Overlays []OverlayDifference `json:"overlays,omitempty"`
+}
+
+// OverlayDifference holds for as long as a NodeOverlay promises that very amount.
+type OverlayDifference struct {
+	Resource corev1.ResourceName `json:"resource"`
+	// What the NodeOverlay says.
+	Promised resource.Quantity `json:"promised"`
+	// What nodes have.
+	Found resource.Quantity `json:"found"`
 }
 
 // JoinFailures is a run of nodes that did not join.

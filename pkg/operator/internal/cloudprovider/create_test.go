@@ -37,7 +37,7 @@ func TestALaunchTakesTwoWritesAndNoReadOfItsOwn(t *testing.T) {
 		karpv1.NodePoolLabelKey: "default", karpv1.CapacityTypeLabelKey: "on-demand",
 		corev1.LabelInstanceTypeStable: "4-16", corev1.LabelArchStable: "amd64", corev1.LabelOSStable: "linux",
 		corev1.LabelTopologyRegion: "sim", corev1.LabelTopologyZone: "sim",
-		v1alpha1.LabelInstanceCPU: "4", v1alpha1.LabelInstanceMemory: "16", v1alpha1.LabelInstanceMemoryPerCPU: "4",
+		v1alpha1.LabelProject: "demo", v1alpha1.LabelInstanceCPU: "4", v1alpha1.LabelInstanceMemory: "16", v1alpha1.LabelInstanceMemoryPerCPU: "4",
 	})
 }
 

@@ -46,10 +46,8 @@ func ExtraMemoryLoss(s Shape, reported int64) int64 {
 }
 
 func learnedLoss(nodeClass *v1alpha1.OxideNodeClass) int64 {
-	if image := nodeClass.Status.Image; image != nil {
-		if record := nodeClass.Status.ImageRecord(image.ID); record != nil && record.ExtraMemoryLoss != nil {
-			return record.ExtraMemoryLoss.Value()
-		}
+	if record := recordOf(nodeClass); record != nil && record.ExtraMemoryLoss != nil {
+		return record.ExtraMemoryLoss.Value()
 	}
 	return 0
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
@@ -39,10 +40,12 @@ func newInstanceTypeCache(nodeClass *v1alpha1.OxideNodeClass, where topology, en
 		for i, spec := range c.specs {
 			offerings[i] = &karpcloud.Offering{Requirements: where.offeringRequirements(entry.Shape, spec), Price: entry.Price}
 		}
+		instanceType := instancetype.New(nodeClass, entry.Shape, offerings)
+		instanceType.Requirements.Add(scheduling.NewLabelRequirements(where.typeLabels()).Values()...)
 		c.types = append(c.types, cachedType{
 			shape:        entry.Shape,
 			launchable:   entry.Launchable && instancetype.Usable(nodeClass, entry.Shape),
-			instanceType: instancetype.New(nodeClass, entry.Shape, offerings),
+			instanceType: instanceType,
 		})
 	}
 	return c

@@ -28,7 +28,7 @@ func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, wher
 	names := c.requirements.Get(corev1.LabelInstanceTypeStable)
 	for _, entry := range entries {
 		shape := entry.Shape
-		if !entry.Launchable || !names.Has(shape.Name()) || !accepts(c.requirements, shape.Labels()) || !fits(claim, nodeClass, shape) {
+		if !entry.Launchable || !names.Has(shape.Name()) || !accepts(c.requirements, shape.Labels()) || !accepts(c.requirements, where.typeLabels()) || !fits(claim, nodeClass, shape) {
 			continue
 		}
 		for _, platform := range platformsOf(nodeClass) {
@@ -49,6 +49,7 @@ func (c *Choice) Labels(size launchtemplate.Size) map[string]string {
 	labels, _ := c.offeringLabels(size.Shape(), v1alpha1.CPUPlatform(size.Platform))
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	maps.Copy(labels, size.Shape().Labels())
+	maps.Copy(labels, c.topology.typeLabels())
 	return labels
 }
 

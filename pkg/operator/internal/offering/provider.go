@@ -140,7 +140,7 @@ func (p *Provider) topology(ctx context.Context, nodePool string) (topology, err
 	if err != nil {
 		return topology{}, fmt.Errorf("reading the rack's zone: %w", err)
 	}
-	return topology{nodePool: nodePool, region: identity.Region, zone: identity.Zone}, nil
+	return topology{nodePool: nodePool, region: identity.Region, zone: identity.Zone, project: identity.Project.Name}, nil
 }
 
 func (p *Provider) limits(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) (*limits, error) {

@@ -68,7 +68,13 @@ func accepts(requirements scheduling.Requirements, labels map[string]string) boo
 
 // topology is what the labels of all of a NodePool's nodes have in common.
 type topology struct {
-	nodePool, region, zone string
+	nodePool, region, zone, project string
+}
+
+// typeLabels are those of the CCM that are not in the offerings. A node drifts once no offering matches its labels,
+// and renaming the project must not replace every node.
+func (t topology) typeLabels() map[string]string {
+	return map[string]string{v1alpha1.LabelProject: t.project}
 }
 
 // reservationID names the NodePool as well as the shape. Karpenter takes the least capacity among

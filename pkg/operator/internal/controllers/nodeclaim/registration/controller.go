@@ -4,7 +4,7 @@
 // Karpenter deletes a claim that has not registered in 15 minutes (pkg/controllers/nodeclaim/lifecycle/liveness.go) and
 // launches another from the same image, without end and without saying why. The only evidence is the serial console,
 // which goes with the instance. So we read it just before the deletion, and back off from an image that keeps failing.
-// A node that does join shows the image's kubelet version and real memory, which correct our prediction.
+// A node that does join shows the image's kubelet version and real resources, which correct our prediction.
 package registration
 
 import (
@@ -33,6 +33,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
 // Config is what the controller works with.
@@ -68,6 +69,8 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		Named("oxide.join").
 		For(&karpv1.NodeClaim{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: progressed})).
 		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(c.claimsOf), builder.WithPredicates(predicate.Funcs{UpdateFunc: revealed})).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(c.claimsOfPod), builder.WithPredicates(predicate.NewPredicateFuncs(isStatic))).
+		Watches(&v1alpha1.OxideNodeClass{}, nodeclaimutils.NodeClassEventHandler(c.Kube), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Complete(reconcile.AsReconciler(m.GetClient(), c))
 }
 
@@ -78,7 +81,21 @@ func progressed(e event.UpdateEvent) bool {
 
 func revealed(e event.UpdateEvent) bool {
 	before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-	return before.Spec.ProviderID != after.Spec.ProviderID || !before.Status.Allocatable.Memory().Equal(*after.Status.Allocatable.Memory())
+	return before.Spec.ProviderID != after.Spec.ProviderID || !equality.Semantic.DeepEqual(before.Status.Allocatable, after.Status.Allocatable)
+}
+
+func isStatic(pod client.Object) bool {
+	_, mirrored := pod.GetAnnotations()[corev1.MirrorPodAnnotationKey]
+	return mirrored
+}
+
+func (c *Controller) claimsOfPod(ctx context.Context, pod client.Object) []reconcile.Request {
+	node := &corev1.Node{}
+	if err := c.Kube.Get(ctx, client.ObjectKey{Name: pod.(*corev1.Pod).Spec.NodeName}, node); err != nil {
+		// A Node that is not cached yet brings its claim here itself.
+		return nil
+	}
+	return c.claimsOf(ctx, node)
 }
 
 func (c *Controller) claimsOf(ctx context.Context, node client.Object) (requests []reconcile.Request) {
@@ -141,9 +158,32 @@ func (c *Controller) learn(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err != nil {
 		return nodeclaimutils.IgnoreDuplicateNodeError(nodeclaimutils.IgnoreNodeNotFoundError(err))
 	}
-	return c.updateRecord(ctx, claim, func(record *v1alpha1.ImageRecord, _ *v1alpha1.OxideNodeClass) {
+	var pods corev1.PodList
+	if err := c.Kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node.Name}, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing the pods of Node %s: %w", node.Name, err)
+	}
+	seen := instancetype.Observation{Claim: claim, Node: node}
+	for i := range pods.Items {
+		if isStatic(&pods.Items[i]) {
+			seen.StaticPods = append(seen.StaticPods, &pods.Items[i])
+		}
+	}
+	var lesson string
+	err = c.updateRecord(ctx, claim, func(record *v1alpha1.ImageRecord, nodeClass *v1alpha1.OxideNodeClass) {
+		known := instancetype.Describe(record)
 		recordJoin(record, claim, node)
+		recordResources(record, nodeClass, seen)
+		if learned := instancetype.Describe(record); learned != known {
+			lesson = learned
+		}
 	})
+	if err == nil && lesson != "" {
+		c.Recorder.Publish(events.Event{
+			InvolvedObject: claim, Type: corev1.EventTypeNormal, Reason: "ResourcesLearned", DedupeValues: []string{string(claim.UID), lesson},
+			Message: "The node differs from the plan. Nodes of its OxideNodeClass and image are now planned with " + lesson + ".",
+		})
+	}
+	return err
 }
 
 // updateRecord writes only a change, because every write to a NodeClass makes Karpenter look at all its claims.

@@ -44,6 +44,7 @@ func newFixture(t *testing.T, settings Settings) *fixture {
 		"token": []byte("formless\n"), "script": []byte("#!/bin/sh -x\nregistry-login 'hunter2hunter2'\n"),
 	}}
 	kube := fake.NewClientBuilder().WithStatusSubresource(class).WithObjects(class, secret).
+		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).Build()
 	f := &fixture{Env: oxidetest.New(t), t: t, kube: kube, recorder: &kubetest.Recorder{}}
 	f.controller = NewController(Config{

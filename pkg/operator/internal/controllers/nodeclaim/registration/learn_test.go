@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
@@ -26,16 +29,40 @@ func TestUsualNodesWriteTheNodeClassOnce(t *testing.T) {
 func TestSurprisingNodeLowersThePredictionForGood(t *testing.T) {
 	for name, test := range map[string]struct{ memory, keptBack int64 }{
 		"crash kernel": {3650, 0},
-		"huge pages":   {usualMemory, 512},
+		"reservation":  {usualMemory, 512},
 	} {
 		f := newFixture(t, Settings{})
 		node := f.join(f.launch(), test.memory, test.keptBack)
 		f.must(f.kube.Delete(t.Context(), node))
-		f.join(f.launch(), usualMemory-100, 0)
+		f.join(f.launch(), (usualMemory+test.memory)/2, test.keptBack/2)
 		allocatable := instancetype.New(f.class(), shape, nil).Allocatable()
 		if margin := (node.Status.Allocatable.Memory().Value() - allocatable.Memory().Value()) >> 20; margin < 0 || margin > 30 {
 			t.Errorf("%s: the prediction is %d MiB below what the node had", name, margin)
 		}
+	}
+}
+
+func TestStaticPodsAreLearnedAndReported(t *testing.T) {
+	f := newFixture(t, Settings{})
+	claim := f.launch()
+	requests := corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("250m")}}
+	for name, annotations := range map[string]map[string]string{"kube-proxy": {corev1.MirrorPodAnnotationKey: "hash"}, "workload": nil} {
+		f.must(f.kube.Create(t.Context(), &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: name, Annotations: annotations},
+			Spec:       corev1.PodSpec{NodeName: claim.Name, Containers: []corev1.Container{{Resources: requests}}},
+		}))
+	}
+	f.join(claim, usualMemory, 0)
+	f.recorder.Want(t, "ResourcesLearned", "planned with 250m more cpu reserved, 1 more pods reserved.")
+}
+
+func TestNodeOfAnOlderSpecTeachesOnlyTheImagesMemory(t *testing.T) {
+	f := newFixture(t, Settings{})
+	claim := f.launch()
+	claim.Annotations[v1alpha1.AnnotationHash] = "older"
+	f.join(claim, 3650, 512)
+	if record := f.record(); record.Differences != nil || record.ExtraMemoryLoss.Value()>>20 > 300 {
+		t.Errorf("the record is %+v", record)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/drift"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -46,25 +47,21 @@ func recordJoin(record *v1alpha1.ImageRecord, claim *karpv1.NodeClaim, node *cor
 	if version := node.Status.NodeInfo.KubeletVersion; version != "" {
 		record.KubeletVersion = version
 	}
-	shape, err := instancetype.ParseShape(claim.Labels[corev1.LabelInstanceTypeStable])
-	if err != nil || node.Status.Capacity.Memory().IsZero() {
+}
+
+// recordResources learns from a node's resources. One that was made from another spec shows only the image's memory.
+func recordResources(record *v1alpha1.ImageRecord, nodeClass *v1alpha1.OxideNodeClass, seen instancetype.Observation) {
+	shape, err := instancetype.ParseShape(seen.Claim.Labels[corev1.LabelInstanceTypeStable])
+	if err != nil || seen.Node.Status.Capacity.Memory().IsZero() {
 		return
 	}
-	loss := instancetype.ExtraMemoryLoss(shape, usableMemory(claim, node))
+	if seen.Claim.Annotations[v1alpha1.AnnotationHash] == drift.SpecHash(nodeClass) {
+		instancetype.LearnDifferences(record, nodeClass, shape, seen)
+	}
+	loss := instancetype.ExtraMemoryLoss(shape, seen.Node.Status.Capacity.Memory().Value())
 	if loss > 0 && (record.ExtraMemoryLoss == nil || loss > record.ExtraMemoryLoss.Value()) {
 		record.ExtraMemoryLoss = resource.NewQuantity(loss, resource.BinarySI)
 	}
-}
-
-// usableMemory also counts as lost what the node keeps back beyond the reservations that it was given,
-// such as huge pages.
-func usableMemory(claim *karpv1.NodeClaim, node *corev1.Node) int64 {
-	memory := node.Status.Capacity.Memory().Value()
-	reserved := claim.Status.Capacity.Memory().Value() - claim.Status.Allocatable.Memory().Value()
-	if allocatable := node.Status.Allocatable.Memory().Value(); allocatable > 0 && reserved > 0 {
-		return min(memory, allocatable+reserved)
-	}
-	return memory
 }
 
 // recordFailure reports whether it began a back-off.
