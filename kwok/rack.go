@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
+
+const maxKubeconfigMiB = 4
 
 type rackCommand struct{ rackFile, listen, kubeconfig string }
 
@@ -73,6 +76,9 @@ func (c *rackCommand) run(cmd *cobra.Command, _ []string) error {
 func (c *rackCommand) startGuests(cmd *cobra.Command, simulated *rack.Rack) (stop func(), err error) {
 	if c.kubeconfig, err = filepath.Abs(c.kubeconfig); err != nil {
 		return nil, err
+	}
+	if info, err := os.Stat(c.kubeconfig); err == nil && (!info.Mode().IsRegular() || info.Size() > maxKubeconfigMiB<<20) {
+		return nil, fmt.Errorf("--kubeconfig: %s is not a file within the limit of %d MiB", c.kubeconfig, maxKubeconfigMiB)
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", c.kubeconfig)
 	if err != nil {

@@ -2,6 +2,7 @@ package rack
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/internal/yamldoc"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/yamlfile"
 )
 
@@ -235,7 +237,10 @@ func (b Bytes) MarshalYAML() (any, error) { return b.String(), nil }
 
 // UnmarshalYAML reads a quantity. It refuses one under 1 MiB, which is a forgotten or mistyped unit.
 func (b *Bytes) UnmarshalYAML(node *yaml.Node) error {
-	q, err := resource.ParseQuantity(node.Value)
+	q, err := yamldoc.ParseQuantity(node.Value)
+	if errors.Is(err, yamldoc.ErrHugeQuantity) {
+		return yamlfile.Errorf(node, "%.40q is not a size: %v", node.Value, err)
+	}
 	if err != nil || (!q.IsZero() && q.CmpInt64(int64(MiB)) < 0) || q.CmpInt64(math.MaxInt64/4) > 0 {
 		return yamlfile.Errorf(node, "%q is not a size: write one such as 512Mi, 800Gi or 8Ti", node.Value)
 	}

@@ -11,7 +11,6 @@
 package manifest
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -20,15 +19,8 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/json"
-	kubeyaml "sigs.k8s.io/yaml"
-
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/yamlfile"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/internal/yamldoc"
 )
-
-const maxFileSize = 64 << 20
 
 // Skip is an object that is left out of the run.
 type Skip struct{ Kind, Name, Reason string }
@@ -63,13 +55,14 @@ func hasField(tree any, key, want string) bool {
 func Load(paths ...string) (Set, error) {
 	var all []Object
 	var notes []string
+	reader := &yamldoc.Reader{Limits: yamldoc.Manifests}
 	for _, path := range paths {
 		files, err := filesAt(path)
 		if err != nil {
 			return Set{}, err
 		}
 		for _, file := range files {
-			objects, err := readFile(file)
+			objects, err := readFile(reader, file)
 			if err != nil {
 				return Set{}, err
 			}
@@ -116,61 +109,4 @@ func filesAt(root string) ([]string, error) {
 		err = fmt.Errorf("%s holds no .yaml, .yml or .json file", root)
 	}
 	return files, err
-}
-
-func readFile(path string) ([]Object, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	documents, err := yamlfile.Documents(path, file, maxFileSize)
-	if err != nil {
-		return nil, err
-	}
-	var objects []Object
-	for _, document := range documents {
-		source := fmt.Sprintf("%s:%d", path, document.Line)
-		content, err := decode(document)
-		if err == nil {
-			objects, err = appendObjects(objects, content, source)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", source, err)
-		}
-	}
-	return objects, nil
-}
-
-// decode goes through Kubernetes' own YAML library, so that a value means what it would to kubectl.
-func decode(document *yaml.Node) (any, error) {
-	text, err := yaml.Marshal(document)
-	if err != nil {
-		return nil, err
-	}
-	if text, err = kubeyaml.YAMLToJSON(text); err != nil {
-		return nil, err
-	}
-	var content any
-	err = json.Unmarshal(text, &content)
-	return content, err
-}
-
-func appendObjects(objects []Object, content any, source string) ([]Object, error) {
-	fields, _ := content.(map[string]any)
-	object := Object{&unstructured.Unstructured{Object: fields}, source}
-	if object.GetAPIVersion() == "" || object.GetKind() == "" {
-		return nil, errors.New("not a Kubernetes object: it needs apiVersion and kind")
-	}
-	items, hasItems := fields["items"].([]any)
-	if !hasItems || !strings.HasSuffix(object.GetKind(), "List") {
-		return append(objects, object), nil
-	}
-	for i, item := range items {
-		var err error
-		if objects, err = appendObjects(objects, item, source); err != nil {
-			return nil, fmt.Errorf("items[%d]: %w", i, err)
-		}
-	}
-	return objects, nil
 }

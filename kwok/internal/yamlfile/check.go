@@ -75,6 +75,23 @@ func checkKeys(node *yaml.Node, typ reflect.Type) []string {
 	return problems
 }
 
+// refuseRepeatedKeys stops at the first. The library would write a message for every pair of them.
+func refuseRepeatedKeys(node *yaml.Node) error {
+	lines := map[string]int{}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 {
+			if line, repeated := lines[child.Value]; repeated {
+				return Errorf(child, "mapping key %q already defined at line %d", child.Value, line)
+			}
+			lines[child.Value] = child.Line
+		}
+		if err := refuseRepeatedKeys(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // isZeroForDefault finds a number written as zero in an omitempty field, where it would be taken for "left out".
 func isZeroForDefault(node *yaml.Node, field reflect.StructField) bool {
 	value := reflect.New(field.Type)

@@ -5,20 +5,20 @@
 package yamlfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
-	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/internal/yamldoc"
 )
 
-// maxSize is far above any real rack file or scenario.
-const maxSize = 4 << 20
+// limits are far above any real rack file or scenario.
+var limits = yamldoc.Limits{Bytes: 4 << 20, Entries: 200_000, Keys: 1000, Items: 10_000}
 
 // Load decodes the file at path into the struct that out points to. Keys that the file lacks keep their value.
 func Load(path string, out any) error {
@@ -32,42 +32,26 @@ func Load(path string, out any) error {
 
 // Decode is [Load] for a reader, which messages call name.
 func Decode(name string, in io.Reader, out any) error {
-	documents, err := Documents(name, in, maxSize)
+	reader := yamldoc.Reader{Limits: limits}
+	text, err := reader.Text(name, in)
+	if err != nil {
+		return err
+	}
+	documents, err := reader.Parse(name, text)
 	switch {
 	case err != nil || len(documents) == 0:
 		return err
 	case len(documents) > 1:
-		return locate(name, Errorf(documents[1], "a second YAML document begins here, but the file may hold only one"))
+		return yamldoc.Locate(name, Errorf(documents[1], "a second YAML document begins here, but the file may hold only one"))
 	}
-	return locate(name, DecodeNode(documents[0], out))
-}
-
-// Documents returns the documents that are not empty, from at most limit bytes.
-func Documents(name string, in io.Reader, limit int) ([]*yaml.Node, error) {
-	data, err := io.ReadAll(io.LimitReader(in, int64(limit)+1))
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", name, err)
+	if err := refuseRepeatedKeys(documents[0]); err != nil {
+		return yamldoc.Locate(name, err)
 	}
-	if len(data) > limit {
-		return nil, fmt.Errorf("%s: larger than %d MiB", name, limit>>20)
-	}
-	var documents []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return documents, nil
-		case err != nil:
-			return nil, fmt.Errorf("%w (this is not valid YAML: look for tabs, no-break spaces, wrong indentation or stray text)", locate(name, err))
-		case !isNull(document.Content[0]):
-			documents = append(documents, document.Content[0])
-		}
-	}
+	return yamldoc.Locate(name, DecodeNode(documents[0], out))
 }
 
 // DecodeNode decodes strictly from within an UnmarshalYAML method.
 func DecodeNode(node *yaml.Node, out any) error {
-	// The library goes first, because it refuses the alias cycles and bombs that check would follow.
 	err := node.Decode(out)
 	if date, ok := errors.AsType[*time.ParseError](err); ok {
 		return fmt.Errorf("%q is not a date: write one such as 2026-03-04 or 2026-03-04T10:00:00Z", date.Value)
@@ -88,24 +72,4 @@ func Errorf(node *yaml.Node, format string, args ...any) error {
 
 func at(node *yaml.Node, format string, args ...any) string {
 	return fmt.Sprintf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
-}
-
-// locate turns the library's "line 3: text" into "name:3: text".
-func locate(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	messages := []string{strings.TrimPrefix(err.Error(), "yaml: ")}
-	if typeErr, ok := errors.AsType[*yaml.TypeError](err); ok {
-		messages = typeErr.Errors
-	}
-	var all []error
-	for _, message := range messages {
-		if rest, ok := strings.CutPrefix(message, "line "); ok {
-			all = append(all, fmt.Errorf("%s:%s", name, rest))
-		} else {
-			all = append(all, fmt.Errorf("%s: %s", name, message))
-		}
-	}
-	return errors.Join(all...)
 }
