@@ -143,6 +143,34 @@ func (r *Rack) MoveFloatingIP(floatingIP, instance string) error {
 	return r.nexus.move(f, instance)
 }
 
+// AddExternalSubnet adds an external subnet, by default one address of the default IPv4 subnet pool.
+func (r *Rack) AddExternalSubnet(spec ExternalSubnetSpec) (ExternalSubnet, error) {
+	defer r.lock()()
+	allocator, err := spec.allocator(&r.nexus.subnetPools)
+	if err != nil {
+		return ExternalSubnet{}, err
+	}
+	s, err := r.nexus.buildExternalSubnet(origin{project: r.nexus.project}, externalSubnetCreate{spec.Name, spec.Description, allocator})
+	if err != nil {
+		return ExternalSubnet{}, err
+	}
+	if err := s.moveTo(&r.nexus.instances, spec.Instance); err != nil {
+		s.removeFrom(&r.nexus.externalSubnets)
+		return ExternalSubnet{}, err
+	}
+	return s.export(), nil
+}
+
+// MoveExternalSubnet is [Rack.MoveFloatingIP] for an external subnet.
+func (r *Rack) MoveExternalSubnet(subnet, instance string) error {
+	defer r.lock()()
+	s, err := r.nexus.externalSubnets.find(r.nexus.project.ID, subnet)
+	if err != nil {
+		return err
+	}
+	return s.moveTo(&r.nexus.instances, instance)
+}
+
 // AddGroup adds an anti-affinity group with no members.
 func (r *Rack) AddGroup(spec Group) (Group, error) {
 	defer r.lock()()

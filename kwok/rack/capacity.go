@@ -33,7 +33,7 @@ func (c *capacity) reserve(inst *instance, eligible func(*sled) bool) error {
 		}
 		c.chargeQuota(inst)
 	}
-	inst.sled, s.instances = s, append(s.instances, inst)
+	inst.sled, inst.arrival, s.instances = s, inst.rackSwitch.next(), append(s.instances, inst)
 	s.UsedCPUs, s.UsedMemory = s.UsedCPUs+inst.cpus, s.UsedMemory+inst.memory
 	for d, drive := range s.planDrives(inst) {
 		d.sled, d.drive = s, drive

@@ -198,7 +198,7 @@ func (c client) deleteAtEnd(path string) {
 		if strings.HasPrefix(path, "/v1/instances/") && c.do("POST "+path+"/stop", nil).status == 202 {
 			c.await(path, "stopped")
 		}
-		if strings.HasPrefix(path, "/v1/floating-ips/") {
+		if strings.HasPrefix(path, "/v1/floating-ips/") || strings.HasPrefix(path, "/v1/external-subnets/") {
 			c.do("POST "+path+"/detach", nil)
 		}
 		if reply := c.do("DELETE "+path, nil); reply.status != 204 && reply.status != 404 {

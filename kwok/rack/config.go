@@ -30,15 +30,19 @@ type Config struct {
 	// NodeLease is the duration of the guests' node leases.
 	NodeLease time.Duration `yaml:"nodeLease"`
 	// JumboFrames lets instances ask for jumbo frames.
-	JumboFrames bool        `yaml:"jumboFrames"`
-	Images      []Image     `yaml:"images"`
-	Snapshots   []Snapshot  `yaml:"snapshots"`
-	Subnets     []Subnet    `yaml:"subnets"`
-	Pools       []Pool      `yaml:"pools"`
-	SSHKeys     []SSHKey    `yaml:"sshKeys"`
-	Groups      []Group     `yaml:"antiAffinityGroups"`
-	FloatingIPs []Address   `yaml:"floatingIPs"`
-	FixedNodes  []FixedNode `yaml:"fixedNodes"`
+	JumboFrames     bool                 `yaml:"jumboFrames"`
+	Images          []Image              `yaml:"images"`
+	Snapshots       []Snapshot           `yaml:"snapshots"`
+	Subnets         []Subnet             `yaml:"subnets"`
+	Pools           []Pool               `yaml:"pools"`
+	SubnetPools     []SubnetPool         `yaml:"subnetPools"`
+	SSHKeys         []SSHKey             `yaml:"sshKeys"`
+	Groups          []Group              `yaml:"antiAffinityGroups"`
+	FloatingIPs     []Address            `yaml:"floatingIPs"`
+	ExternalSubnets []ExternalSubnetSpec `yaml:"externalSubnets"`
+	FixedNodes      []FixedNode          `yaml:"fixedNodes"`
+	// OtherSwitchEntries is what the rack's other tenants hold of the switch's tables.
+	OtherSwitchEntries SwitchEntries `yaml:"otherSwitchEntries"`
 	// Seed makes IDs, tokens and placement repeatable. Zero picks a random seed.
 	Seed uint64 `yaml:"seed"`
 }
@@ -141,6 +145,20 @@ type Pool struct {
 	Default bool `yaml:"default"`
 }
 
+// SubnetPool is a pool of external subnets that is linked to the silo. Only Name is required.
+type SubnetPool struct {
+	ID   string `yaml:"id,omitempty"`
+	Name string `yaml:"name"`
+	// CIDR holds the pool's addresses. If left out, the rack chooses a block of IPVersion, v4 or v6. With neither, the
+	// pool is IPv4. It then has an IPv6 twin, Name-v6, if the rack has an IPv6 [Pool] and no IPv6 subnet pool.
+	CIDR      string `yaml:"cidr"`
+	IPVersion string `yaml:"ipVersion"`
+	// MinPrefixLength and MaxPrefixLength bound the subnets. They default to the whole block and to one address.
+	MinPrefixLength int  `yaml:"minPrefixLength,omitempty"`
+	MaxPrefixLength int  `yaml:"maxPrefixLength,omitempty"`
+	Default         bool `yaml:"default"`
+}
+
 // SSHKey is a public key of the token's user.
 type SSHKey struct {
 	ID        string `yaml:"id,omitempty"`
@@ -165,6 +183,18 @@ type Address struct {
 	Description string `yaml:"description"`
 	IP          string `yaml:"ip"`
 	Pool        string `yaml:"pool"`
+	// Instance is the name or ID of the instance that holds it.
+	Instance string `yaml:"instance"`
+}
+
+// ExternalSubnetSpec asks for an external subnet. Only Name is required.
+type ExternalSubnetSpec struct {
+	Name        string `yaml:"name"`
+	Description string `yaml:"description"`
+	// Subnet is a CIDR block. If left out, it is PrefixLength bits (one address) of Pool (the default for IPv4).
+	Subnet       string `yaml:"subnet"`
+	Pool         string `yaml:"pool"`
+	PrefixLength int    `yaml:"prefixLength,omitempty"`
 	// Instance is the name or ID of the instance that holds it.
 	Instance string `yaml:"instance"`
 }
@@ -194,17 +224,18 @@ type Taint struct {
 // DefaultConfig returns the rack that an empty rack file describes.
 func DefaultConfig() Config {
 	return Config{
-		Silo:       "sim",
-		Project:    "demo",
-		APIVersion: "2026060800.0.0",
-		Roles:      Roles{Silo: Viewer, Project: Collaborator},
-		Quota:      Resources{CPUs: 1024, Memory: 8 * TiB, Storage: 100 * TiB},
-		Sleds:      []SledGroup{{Count: 16, CPUs: 128, Memory: 800 * GiB}},
-		Latency:    Latency{}.withDefaults(),
-		NodeLease:  40 * time.Second,
-		Images:     []Image{{Name: "ubuntu-k8s", OS: "ubuntu", Version: "24.04"}},
-		Subnets:    []Subnet{{VPC: "default", Name: "default", IPv4: "172.30.0.0/19"}},
-		Pools:      []Pool{{Name: "default", CIDR: "198.18.0.0/20", Default: true}},
+		Silo:        "sim",
+		Project:     "demo",
+		APIVersion:  "2026060800.0.0",
+		Roles:       Roles{Silo: Viewer, Project: Collaborator},
+		Quota:       Resources{CPUs: 1024, Memory: 8 * TiB, Storage: 100 * TiB},
+		Sleds:       []SledGroup{{Count: 16, CPUs: 128, Memory: 800 * GiB}},
+		Latency:     Latency{}.withDefaults(),
+		NodeLease:   40 * time.Second,
+		Images:      []Image{{Name: "ubuntu-k8s", OS: "ubuntu", Version: "24.04"}},
+		Subnets:     []Subnet{{VPC: "default", Name: "default", IPv4: "172.30.0.0/19"}},
+		Pools:       []Pool{{Name: "default", CIDR: "198.18.0.0/20", Default: true}},
+		SubnetPools: []SubnetPool{{Name: "default", Default: true}},
 	}
 }
 

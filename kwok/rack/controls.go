@@ -32,9 +32,10 @@ var controls = map[string]func(control) (any, error){
 	"POST stuck":    withBody((*Rack).Stick),
 	"DELETE faults": noResult(func(c control) error { c.ClearFaults(); return nil }),
 
-	"PUT quota":       noResult(func(c control) error { return c.amend(c.State().Quota, c.SetQuota) }),
-	"PUT other-usage": noResult(func(c control) error { return c.amend(c.State().OtherUsage, c.SetOtherUsage) }),
-	"POST images":     control.addImage,
+	"PUT quota":                noResult(func(c control) error { return amend(c, c.State().Quota, c.SetQuota) }),
+	"PUT other-usage":          noResult(func(c control) error { return amend(c, c.State().OtherUsage, c.SetOtherUsage) }),
+	"PUT other-switch-entries": noResult(func(c control) error { return amend(c, c.State().Switch.Others, c.SetOtherSwitchEntries) }),
+	"POST images":              control.addImage,
 
 	"POST tokens":           control.addToken,
 	"DELETE tokens/*":       byName((*Rack).RevokeToken),
@@ -85,8 +86,8 @@ func (c control) decode(out any) error {
 	return yamlfile.Decode("body", bytes.NewReader(c.body), out)
 }
 
-// amend changes only the resources that the body names.
-func (c control) amend(amount Resources, set func(Resources)) error {
+// amend changes only the amounts that the body names.
+func amend[T any](c control, amount T, set func(T)) error {
 	if err := c.decode(&amount); err != nil {
 		return err
 	}

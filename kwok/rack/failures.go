@@ -20,6 +20,12 @@ func (r *Rack) SetOtherUsage(usage Resources) {
 	r.nexus.capacity.otherUsage = usage
 }
 
+// SetOtherSwitchEntries changes how much of the switch's tables other tenants hold. Their entries come first.
+func (r *Rack) SetOtherSwitchEntries(entries SwitchEntries) {
+	defer r.lock()()
+	r.nexus.rackSwitch.others = entries
+}
+
 // PowerOff is a guest shutting itself down. The instance ends stopped and is not restarted.
 func (r *Rack) PowerOff(nameOrID string) error {
 	return r.withActiveInstance(nameOrID, r.nexus.lifecycle.beginStop)
@@ -70,7 +76,7 @@ func (r *Rack) RebootSled(index int) error { return r.withSled(index, r.nexus.li
 // They fail after [Latency.SledTimeout], or with a local disk wait until it is restored or expunged.
 func (r *Rack) LoseSled(index int) error { return r.withSled(index, r.nexus.lifecycle.loseSled) }
 
-// SilenceSled cuts a sled off. Its instances keep their state, cannot be stopped, and keep their floating IPs.
+// SilenceSled cuts a sled off. Its instances keep their state, cannot be stopped, and keep their addresses.
 // Starts fare as on a lost sled.
 func (r *Rack) SilenceSled(index int) error { return r.withSled(index, r.nexus.lifecycle.silenceSled) }
 

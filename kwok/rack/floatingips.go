@@ -1,7 +1,6 @@
 package rack
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -12,6 +11,8 @@ type floatingIP struct {
 	identity
 	externalIP
 	instance *instance
+	// arrival is when it was attached, by the switch's count.
+	arrival int
 }
 
 type floatingIPCreate struct {
@@ -102,27 +103,10 @@ func (nx *nexus) allocateAddress(want addressAllocator) (externalIP, error) {
 }
 
 func updateFloatingIP(c *call) (any, error) {
-	body, err := decode[struct {
-		Name        string  `json:"name" is:"nullable name"`
-		Description *string `json:"description"`
-	}](c)
+	f, err := updateTarget(c, &c.floatingIPs, floatingIPNoun)
 	if err != nil {
 		return nil, err
 	}
-	f, err := target(c, &c.floatingIPs, floatingIPNoun)
-	if err != nil {
-		return nil, err
-	}
-	name, description := cmp.Or(body.Name, f.Name), *cmp.Or(body.Description, &f.Description)
-	if err := c.floatingIPs.checkFree(f.parent, name); err != nil && name != f.Name {
-		return nil, err
-	}
-	if err := checkDescription(description); err != nil {
-		return nil, err
-	}
-	c.floatingIPs.remove(f)
-	f.Name, f.Description, f.TimeModified = name, description, c.timers.now
-	c.floatingIPs.add(f)
 	return f.view(), nil
 }
 
@@ -156,7 +140,7 @@ func attachFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	if f.instance == nil {
-		if err := c.lifecycle.checkStable(inst, "attach floating IP to"); err != nil {
+		if err := c.lifecycle.checkStable(inst, "cannot attach floating IP to instance in %s state"); err != nil {
 			return nil, err
 		}
 	}
@@ -174,7 +158,7 @@ func detachFloatingIP(c *call) (any, error) {
 		return nil, err
 	}
 	if f.instance != nil {
-		if err := c.lifecycle.checkStable(f.instance, "detach floating IP from"); err != nil {
+		if err := c.lifecycle.checkStable(f.instance, "cannot detach floating IP from instance in %s state"); err != nil {
 			return nil, err
 		}
 		f.detach()
@@ -197,7 +181,7 @@ func (f *floatingIP) attach(inst *instance) error {
 	if err := inst.checkIPVersion("floating", versionOf(f.ip)); err != nil {
 		return err
 	}
-	f.instance, inst.floating = inst, append(inst.floating, f)
+	f.instance, f.arrival, inst.floating = inst, inst.rackSwitch.next(), append(inst.floating, f)
 	return nil
 }
 

@@ -137,7 +137,7 @@ func (nx *nexus) buildInstance(from origin, body instanceCreate) (*instance, err
 	inst := &instance{
 		identity: id, hostname: body.Hostname, cpus: int(body.CPUs), memory: Bytes(body.Memory), platform: body.Platform,
 		restartPolicy: body.RestartPolicy, jumboFrames: body.JumboFrames, userData: string(body.UserData),
-		state: Creating, stateChanged: nx.timers.now,
+		state: Creating, stateChanged: nx.timers.now, rackSwitch: nx.rackSwitch,
 	}
 	for _, step := range []func() error{
 		func() error { return nx.addSSHKeys(inst, body.SSHKeys) },

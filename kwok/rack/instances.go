@@ -42,7 +42,12 @@ type instance struct {
 	snat      *snatSlice
 	ephemeral []externalIP
 	floating  []*floatingIP
+	subnets   []*externalSubnet
 	groups    []*group
+
+	rackSwitch *rackSwitch
+	// arrival is when it last got a sled, by the switch's count.
+	arrival int
 }
 
 type instanceView struct {
@@ -81,10 +86,11 @@ func (inst *instance) export() Instance {
 		CPUs: inst.cpus, Memory: inst.memory, State: inst.state, CPUPlatform: inst.platform, AutoRestart: inst.restartPolicy,
 		JumboFrames: inst.jumboFrames, UserData: inst.userData, SSHKeys: slices.Clone(inst.sshKeys), Sled: -1,
 		NICs: convert(inst.nics, (*nic).export), Disks: convert(inst.disks, (*disk).export),
-		EphemeralIPs: convert(inst.ephemeral, func(e externalIP) netip.Addr { return e.ip }),
-		FloatingIPs:  convert(inst.floating, func(f *floatingIP) netip.Addr { return f.ip }),
-		Groups:       convert(inst.groups, func(g *group) string { return g.Name }),
-		BootID:       inst.bootID, Silent: inst.silent(), NATLost: inst.natLost, Fixed: inst.fixed,
+		EphemeralIPs:    convert(inst.ephemeral, func(e externalIP) netip.Addr { return e.ip }),
+		FloatingIPs:     convert(inst.floating, func(f *floatingIP) netip.Addr { return f.ip }),
+		ExternalSubnets: convert(inst.subnets, func(s *externalSubnet) netip.Prefix { return s.prefix }),
+		Groups:          convert(inst.groups, func(g *group) string { return g.Name }),
+		BootID:          inst.bootID, Silent: inst.silent(), NATLost: inst.natLost, Fixed: inst.fixed,
 	}
 	if inst.sled != nil {
 		out.Sled = inst.sled.index
@@ -213,7 +219,7 @@ func (nx *nexus) destroy(inst *instance) error {
 	return nil
 }
 
-// dismantle gives back all that an instance holds. Its disks and floating IPs are detached and kept.
+// dismantle gives back all that an instance holds. Its disks, floating IPs and external subnets are detached and kept.
 func (nx *nexus) dismantle(inst *instance) {
 	for _, d := range inst.disks {
 		d.state, d.instance = diskDetached, nil
@@ -230,6 +236,9 @@ func (nx *nexus) dismantle(inst *instance) {
 	}
 	for _, f := range inst.floating {
 		f.instance = nil
+	}
+	for _, s := range inst.subnets {
+		s.instance = nil
 	}
 	for _, g := range inst.groups {
 		g.members = without(g.members, inst)

@@ -185,11 +185,11 @@ func (l *lifecycle) autoRestart(inst *instance) {
 	inst.lastRestart, inst.cooldownEnds = l.timers.now, l.timers.now.Add(l.latency.RestartCooldown)
 }
 
-// checkStable fails unless the instance's addresses can be changed now.
-func (l *lifecycle) checkStable(inst *instance, action string) error {
+// checkStable fails unless the instance's addresses can be changed now. Refusal is a format for its state.
+func (l *lifecycle) checkStable(inst *instance, refusal string) error {
 	switch {
 	case inst.state == Failed, inst.state == Creating:
-		return invalid("cannot %s instance in %s state", action, inst.state)
+		return invalid(refusal, inst.state)
 	case inst.state == Starting, inst.state == Stopping, inst.state == Migrating:
 		return unavailable()
 	case inst.sled != nil && inst.sled.Silent:

@@ -1,6 +1,7 @@
 package rack
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
@@ -55,6 +56,8 @@ func inProject[T object](c *call, t *table[T], noun, nameOrID string) (T, error)
 		return none, invalid("when providing %s as an ID project should not be specified", noun)
 	case isID(nameOrID):
 		return visible(c, t, "", nameOrID)
+	case !hasProject && noun == externalSubnetNoun:
+		return none, invalid("external subnet should either be a UUID or project should be specified")
 	case !hasProject:
 		return none, invalid("%s should either be UUID or project should be specified", noun)
 	}
@@ -80,6 +83,32 @@ func viewTarget[T object, V any](c *call, t *table[T], noun string, view func(T)
 		return nil, err
 	}
 	return view(item), nil
+}
+
+// updateTarget changes the name or the description of the object in the path.
+func updateTarget[T object](c *call, t *table[T], noun string) (item T, err error) {
+	body, err := decode[struct {
+		Name        string  `json:"name" is:"nullable name"`
+		Description *string `json:"description"`
+	}](c)
+	if err != nil {
+		return item, err
+	}
+	if item, err = target(c, t, noun); err != nil {
+		return item, err
+	}
+	id := item.ident()
+	name, description := cmp.Or(body.Name, id.Name), *cmp.Or(body.Description, &id.Description)
+	if err := t.checkFree(id.parent, name); err != nil && name != id.Name {
+		return item, err
+	}
+	if err := checkDescription(description); err != nil {
+		return item, err
+	}
+	t.remove(item)
+	id.Name, id.Description, id.TimeModified = name, description, c.timers.now
+	t.add(item)
+	return item, nil
 }
 
 func listInProject[T object, V any](c *call, t *table[T], view func(T) V) (any, error) {

@@ -11,13 +11,14 @@ import (
 // nexus is the API server, named as Oxide's is: the objects of the silo, and the rules for making them, with a file for
 // each resource. Requests and the methods of [Rack] both end here, with the rack locked.
 type nexus struct {
-	config    Config
-	random    *random
-	timers    *timers
-	capacity  *capacity
-	lifecycle *lifecycle
-	faults    *faults
-	watchers  *watchers
+	config     Config
+	random     *random
+	timers     *timers
+	capacity   *capacity
+	lifecycle  *lifecycle
+	faults     *faults
+	watchers   *watchers
+	rackSwitch *rackSwitch
 
 	rackID, siloID string
 	users          []*user
@@ -38,16 +39,20 @@ type nexus struct {
 	pools       table[*pool]
 	floatingIPs table[*floatingIP]
 	sshKeys     table[*sshKey]
+
+	subnetPools     table[*subnetPool]
+	externalSubnets table[*externalSubnet]
 }
 
 func newNexus(cfg Config, now time.Time) *nexus {
-	nx := &nexus{config: cfg, random: newRandom(cfg.Seed), faults: &faults{}, watchers: &watchers{}}
+	nx := &nexus{config: cfg, random: newRandom(cfg.Seed), faults: &faults{}, watchers: &watchers{}, rackSwitch: &rackSwitch{others: cfg.OtherSwitchEntries}}
 	nx.timers = &timers{now: now, added: nx.watchers.wake}
 	nx.capacity = &capacity{quota: cfg.Quota, random: nx.random}
 	nx.lifecycle = &lifecycle{cfg.Latency.withDefaults(), nx.timers, nx.capacity, nx.faults, nx.watchers, nx.random}
 	nx.projects.kind, nx.instances.kind, nx.disks.kind, nx.images.kind = "project", "instance", "disk", "image"
 	nx.snapshots.kind, nx.groups.kind, nx.vpcs.kind, nx.subnets.kind = "snapshot", "anti-affinity-group", "vpc", "vpc-subnet"
 	nx.pools.kind, nx.floatingIPs.kind, nx.sshKeys.kind = "ip-pool", "floating-ip", "ssh-key"
+	nx.subnetPools.kind, nx.externalSubnets.kind = "subnet-pool", "external-subnet"
 	return nx
 }
 

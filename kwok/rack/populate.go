@@ -66,6 +66,7 @@ func populate(r *Rack) error {
 		each("snapshots", cfg.Snapshots, nx.addSnapshot),
 		each("subnets", cfg.Subnets, func(spec Subnet) error { return nx.addSubnet(nx.project, spec) }),
 		each("pools", cfg.Pools, nx.addPool),
+		each("subnetPools", cfg.SubnetPools, nx.addSubnetPools),
 		each("sshKeys", cfg.SSHKeys, nx.addSSHKey),
 		each("antiAffinityGroups", cfg.Groups, discardResult(r.AddGroup)),
 		// Addresses that are asked for by number go first, before fixed nodes take any for SNAT.
@@ -75,6 +76,7 @@ func populate(r *Rack) error {
 		}),
 		each("fixedNodes", cfg.FixedNodes, nx.addFixedNodes),
 		each("floatingIPs", cfg.FloatingIPs, func(spec Address) error { return r.MoveFloatingIP(spec.Name, spec.Instance) }),
+		each("externalSubnets", cfg.ExternalSubnets, discardResult(r.AddExternalSubnet)),
 	} {
 		if err := step(); err != nil {
 			return err
@@ -105,8 +107,11 @@ func discardResult[T, R any](add func(T) (R, error)) func(T) error {
 
 // declare returns the identity for an object from the rack file, which may give its ID.
 func declare[T object](nx *nexus, t *table[T], p *project, id, name string) (identity, error) {
-	declared := nx.newIdentity(p, name, "")
-	if err := cmp.Or(checkName(name), t.checkFree(declared.parent, name)); err != nil || id == "" {
+	return declareAs(t, nx.newIdentity(p, name, ""), id)
+}
+
+func declareAs[T object](t *table[T], declared identity, id string) (identity, error) {
+	if err := cmp.Or(checkName(declared.Name), t.checkFree(declared.parent, declared.Name)); err != nil || id == "" {
 		return declared, err
 	}
 	parsed, err := uuid.Parse(id)

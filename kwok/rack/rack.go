@@ -101,13 +101,15 @@ func (r *Rack) State() State {
 	defer r.lock()()
 	state := State{
 		Quota: r.nexus.capacity.quota, Used: r.nexus.capacity.provisioned(), OtherUsage: r.nexus.capacity.otherUsage,
-		Instances:   convert(r.nexus.instances.byName, (*instance).export),
-		Disks:       convert(r.nexus.disks.byName, (*disk).export),
-		FloatingIPs: convert(r.nexus.floatingIPs.byName, (*floatingIP).export),
-		Groups:      convert(r.nexus.groups.byName, (*group).export),
-		Images:      convert(r.nexus.images.byName, func(i *image) Image { return i.spec }),
-		Sleds:       convert(r.nexus.capacity.sleds, func(s *sled) Sled { return s.Sled }),
-		Firewall:    map[string][]FirewallRule{},
+		Instances:       convert(r.nexus.instances.byName, (*instance).export),
+		Disks:           convert(r.nexus.disks.byName, (*disk).export),
+		FloatingIPs:     convert(r.nexus.floatingIPs.byName, (*floatingIP).export),
+		ExternalSubnets: convert(r.nexus.externalSubnets.byName, (*externalSubnet).export),
+		Switch:          r.nexus.rackSwitch.export(r.nexus.instances.byName),
+		Groups:          convert(r.nexus.groups.byName, (*group).export),
+		Images:          convert(r.nexus.images.byName, func(i *image) Image { return i.spec }),
+		Sleds:           convert(r.nexus.capacity.sleds, func(s *sled) Sled { return s.Sled }),
+		Firewall:        map[string][]FirewallRule{},
 	}
 	for _, v := range r.nexus.vpcs.byName {
 		if v.project == r.nexus.project {
@@ -131,7 +133,8 @@ func (r *Rack) Instance(nameOrID string) (Instance, bool) {
 // that was added, changed or removed. The rack is as empty as it began if there are none.
 func (r *Rack) Leftovers() []string {
 	defer r.lock()()
-	found := slices.Concat(r.nexus.instances.madeByAPI(), r.nexus.disks.madeByAPI(), r.nexus.floatingIPs.madeByAPI(), r.nexus.groups.madeByAPI())
+	found := slices.Concat(r.nexus.instances.madeByAPI(), r.nexus.disks.madeByAPI(), r.nexus.floatingIPs.madeByAPI(),
+		r.nexus.externalSubnets.madeByAPI(), r.nexus.groups.madeByAPI())
 	for _, v := range r.nexus.vpcs.byName {
 		for _, name := range v.changedRules() {
 			found = append(found, fmt.Sprintf("firewall rule %s/%s", v.Name, name))

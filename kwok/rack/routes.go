@@ -34,6 +34,7 @@ var routes = []route{
 	act("instance_reboot", "/v1/instances/*/reboot", instanceAction((*lifecycle).reboot)),
 	get("instance_disk_list", "/v1/instances/*/disks", listInstanceDisks),
 	get("instance_external_ip_list", "/v1/instances/*/external-ips", listExternalIPs),
+	get("instance_external_subnet_list", "/v1/instances/*/external-subnets", listInstanceSubnets),
 	get("instance_serial_console", "/v1/instances/*/serial-console", viewConsole),
 	get("instance_network_interface_list", "/v1/network-interfaces", listInstanceNICs),
 
@@ -69,6 +70,16 @@ var routes = []route{
 	remove("floating_ip_delete", "/v1/floating-ips/*", deleteFloatingIP),
 	act("floating_ip_attach", "/v1/floating-ips/*/attach", attachFloatingIP),
 	act("floating_ip_detach", "/v1/floating-ips/*/detach", detachFloatingIP),
+
+	get("subnet_pool_list", "/v1/subnet-pools", listSubnetPools),
+	get("subnet_pool_view", "/v1/subnet-pools/*", viewSubnetPool),
+	get("external_subnet_list", "/v1/external-subnets", listExternalSubnets),
+	create("external_subnet_create", "/v1/external-subnets", createExternalSubnet),
+	get("external_subnet_view", "/v1/external-subnets/*", viewExternalSubnet),
+	{"external_subnet_update", http.MethodPut, "/v1/external-subnets/*", http.StatusOK, LimitedCollaborator, updateExternalSubnet},
+	remove("external_subnet_delete", "/v1/external-subnets/*", deleteExternalSubnet),
+	act("external_subnet_attach", "/v1/external-subnets/*/attach", attachExternalSubnet),
+	act("external_subnet_detach", "/v1/external-subnets/*/detach", detachExternalSubnet),
 
 	get("sled_list", "/v1/system/hardware/sleds", listSleds),
 	get("sled_instance_list", "/v1/system/hardware/sleds/*/instances", listSledInstances),

@@ -21,14 +21,16 @@ const (
 type State struct {
 	Quota Resources `json:"quota"`
 	// Used includes OtherUsage.
-	Used        Resources    `json:"used"`
-	OtherUsage  Resources    `json:"otherUsage"`
-	Instances   []Instance   `json:"instances"`
-	Disks       []Disk       `json:"disks"`
-	FloatingIPs []FloatingIP `json:"floatingIPs"`
-	Groups      []Group      `json:"antiAffinityGroups"`
-	Images      []Image      `json:"images"`
-	Sleds       []Sled       `json:"sleds"`
+	Used            Resources        `json:"used"`
+	OtherUsage      Resources        `json:"otherUsage"`
+	Instances       []Instance       `json:"instances"`
+	Disks           []Disk           `json:"disks"`
+	FloatingIPs     []FloatingIP     `json:"floatingIPs"`
+	ExternalSubnets []ExternalSubnet `json:"externalSubnets"`
+	Switch          Switch           `json:"switch"`
+	Groups          []Group          `json:"antiAffinityGroups"`
+	Images          []Image          `json:"images"`
+	Sleds           []Sled           `json:"sleds"`
 	// Firewall holds the rules of the project's VPCs, by VPC name.
 	Firewall map[string][]FirewallRule `json:"firewall"`
 }
@@ -56,10 +58,11 @@ type Instance struct {
 	NICs  []NIC  `json:"nics"`
 	Disks []Disk `json:"disks"`
 	// Image is what the boot disk was made from, if anything.
-	Image        Image        `json:"image,omitzero"`
-	SNAT         netip.Addr   `json:"snat,omitzero"`
-	EphemeralIPs []netip.Addr `json:"ephemeralIPs"`
-	FloatingIPs  []netip.Addr `json:"floatingIPs"`
+	Image           Image          `json:"image,omitzero"`
+	SNAT            netip.Addr     `json:"snat,omitzero"`
+	EphemeralIPs    []netip.Addr   `json:"ephemeralIPs"`
+	FloatingIPs     []netip.Addr   `json:"floatingIPs"`
+	ExternalSubnets []netip.Prefix `json:"externalSubnets"`
 	// Groups holds the names of its anti-affinity groups.
 	Groups []string `json:"antiAffinityGroups"`
 	// BootID is new at every boot, and empty while the guest is down.
@@ -106,6 +109,16 @@ type FloatingIP struct {
 	IP          netip.Addr `json:"ip"`
 	Pool        string     `json:"pool"`
 	InstanceID  string     `json:"instanceID"`
+}
+
+// ExternalSubnet is an external subnet.
+type ExternalSubnet struct {
+	ID          string       `json:"id"`
+	Name        string       `json:"name"`
+	Description string       `json:"description"`
+	Subnet      netip.Prefix `json:"subnet"`
+	Pool        string       `json:"pool"`
+	InstanceID  string       `json:"instanceID"`
 }
 
 // Sled is a sled and what is placed on it.

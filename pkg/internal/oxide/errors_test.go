@@ -100,7 +100,7 @@ func TestEveryOwnedKindCanBeGone(t *testing.T) {
 	client, ctx := oxidetest.New(t).Client, t.Context()
 	for _, err := range []error{
 		client.InstanceDelete(ctx, absentID), client.DiskDelete(ctx, absentID),
-		client.FloatingIPDelete(ctx, absentID), client.AntiAffinityGroupDelete(ctx, absentID),
+		client.FloatingIPDelete(ctx, absentID), client.ExternalSubnetDelete(ctx, absentID), client.AntiAffinityGroupDelete(ctx, absentID),
 	} {
 		if !oxide.IsGone(err) {
 			t.Errorf("got %v, want gone", err)
