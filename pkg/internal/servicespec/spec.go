@@ -30,7 +30,7 @@ type Spec struct {
 	SharedKey string
 	// Count is how many addresses each request is for, or zero if the Service does not say.
 	Count int
-	Keep     bool
+	Keep  bool
 	// Local means that only nodes with a ready endpoint serve.
 	Local bool
 	// NodeSelector is nil when any node will do.
@@ -41,6 +41,8 @@ type Spec struct {
 	Firewall FirewallMode
 	// SourceRanges is empty for anywhere.
 	SourceRanges []netip.Prefix
+	// Proxy is nil unless an annotation asks for one.
+	Proxy *Proxy
 }
 
 // Parse reads a Service, and reports every mistake together. Even then the Spec holds all that could be read,
@@ -67,11 +69,9 @@ func Parse(service *corev1.Service) (Spec, error) {
 		return err
 	})
 	p.read(Firewall, s.Firewall.Set)
+	s.Proxy = readProxy(&p)
 	p.refuseUnknownAnnotations()
-	if len(p.mistakes) > 0 {
-		return s, errors.New(strings.Join(p.mistakes, "; "))
-	}
-	return s, nil
+	return s, p.err()
 }
 
 type parser struct {
@@ -81,6 +81,13 @@ type parser struct {
 
 func (p *parser) failf(format string, args ...any) {
 	p.mistakes = append(p.mistakes, fmt.Sprintf(format, args...))
+}
+
+func (p *parser) err() error {
+	if len(p.mistakes) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(p.mistakes, "; "))
 }
 
 func (p *parser) value(key Annotation) string {
@@ -98,7 +105,7 @@ func (p *parser) read(key Annotation, parse func(text string) error) {
 
 func (p *parser) refuseUnknownAnnotations() {
 	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
-		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(annotations, Annotation(key)) {
+		if strings.HasPrefix(key, annotationPrefix) && !slices.Contains(annotations, Annotation(key)) && !slices.Contains(proxyAnnotations, Annotation(key)) {
 			p.failf("annotation %s is not known", key)
 		}
 	}
