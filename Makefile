@@ -50,6 +50,7 @@ demo-real: real-inputs ## Follow the install guide on real kubelets, and call th
 node-image: check-real .cache/node-image/root ## Build what real guests boot from (needs root)
 
 .cache/node-image/root: $(shell find hack/node-image -type f) | bin/kubelet
+	hack/tools.sh coredns
 	hack/node-image/build.sh $(@D)
 	touch $@
 

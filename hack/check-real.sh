@@ -14,6 +14,9 @@ done
 if ! [ -x bin/kubelet ] && ! [ -x "${KUBE_BIN_DIR:-bin}/kubelet" ] && ! command -v micromamba >/dev/null; then
 	lacking+=("A kubelet. Put micromamba on the PATH, or set KUBE_BIN_DIR to a directory of Kubernetes' programs.")
 fi
+if ! [ -x .tools/coredns ] && ! command -v micromamba >/dev/null; then
+	lacking+=('CoreDNS. Put micromamba on the PATH, or the program at .tools/coredns.')
+fi
 
 [ ${#lacking[@]} -gt 0 ] || exit 0
 echo 'Real guests need:' >&2

@@ -19,6 +19,10 @@ for tool in "$@"; do
 			go install helm.sh/helm/v4/cmd/helm@v4.2.4
 		fi
 		;;
+	coredns)
+		micromamba create --yes --quiet --prefix "$tools/coredns-env" --override-channels --channel conda-forge coredns=1.8.4
+		ln -sf coredns-env/bin/coredns "$tools/coredns"
+		;;
 	# Its module has replace directives, so `go install` cannot build it.
 	talosctl)
 		micromamba create --yes --quiet --prefix "$tools/talosctl-env" --override-channels --channel conda-forge talosctl=1.12.6

@@ -3,8 +3,10 @@
 #
 #   root/         a node's file system: systemd, cloud-init, containerd, kubeadm and the kubelet
 #   images/*.tar  the file system of each container image that the site's registry begins with
+#   images/*.json how to run the image of that name, if not as /entrypoint
+#   coredns       the cluster's DNS server, which runs beside the control plane
 #
-# Kubernetes' programs come from bin/, and Debian's from DEBIAN_MIRROR if that is set.
+# Kubernetes' programs come from bin/, CoreDNS from .tools/, and Debian's from DEBIAN_MIRROR if that is set.
 set -euo pipefail
 
 out=$(realpath -m "${1:?usage: build.sh DIRECTORY}")
@@ -39,7 +41,7 @@ build_node() {
 	truncate --size 0 "$root/etc/machine-id" "$root/etc/resolv.conf"
 }
 
-# pack NAME turns a directory of that name into an image. Its default command is /entrypoint.
+# pack NAME turns a directory of that name into an image.
 pack() {
 	tar -cf "$work/images/$1.tar" -C "$work/$1" --exclude=./var/cache --exclude=./var/lib/apt --exclude=./usr/share \
 		--exclude='./dev/*' --exclude=gconv .
@@ -53,6 +55,15 @@ build_nginx() {
 	chroot "$work/nginx" /bin/busybox --install -s /bin
 	install -D -t "$work/pause/bin" "$work/nginx/bin/busybox"
 	pack nginx
+}
+
+build_haproxy() {
+	debian extract "$work/haproxy" haproxy bash dash coreutils sed grep
+	cp -r "$here/haproxy/." "$work/haproxy"
+	install -d -m 1777 "$work/haproxy/tmp"
+	install -d -o 99 -g 99 "$work/haproxy/var/lib/haproxy"
+	cp "$here/haproxy.json" "$work/images"
+	pack haproxy
 }
 
 build_kube_proxy() {
@@ -74,7 +85,9 @@ echo "Building the node image in $out. This is done once, and takes a few minute
 build_node
 mkdir "$work/images"
 build_nginx
+build_haproxy
 build_kube_proxy
 build_pause
+install "$here/../../.tools/coredns" "$work"
 rm -rf --one-file-system "$out"
 mv "$work" "$out"

@@ -98,12 +98,14 @@ func (p pki) writeKey(name string) (crypto.Signer, error) {
 	return key, p.writeState(name, encoded)
 }
 
+// contextName names the cluster, the user and the context in every kubeconfig.
+const contextName = "oxide-sim"
+
 func writeKubeconfig(config *rest.Config, path, namespace, token string) error {
-	const name = "oxide-sim"
 	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
-		CurrentContext: name,
+		Clusters:       map[string]*clientcmdapi.Cluster{contextName: {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{contextName: {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{contextName: {Cluster: contextName, AuthInfo: contextName, Namespace: namespace}},
+		CurrentContext: contextName,
 	}, path)
 }

@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"encoding/base64"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"text/template"
@@ -81,7 +82,8 @@ func (c installer) imitateKubeadm(ctx context.Context) error {
 	var manifests bytes.Buffer
 	err = template.Must(template.New("kubeadm").Parse(kubeadmManifests)).Execute(&manifests, struct {
 		Endpoint, CA, Version, ServiceRanges string
-		ProxyMode, PodRange                  string
+		ProxyMode, ControlPlane              string
+		PodRanges                            []netip.Prefix
 		LeaseSeconds                         int
 		RealGuests                           bool
 		Bindings                             []groupBinding
@@ -91,7 +93,8 @@ func (c installer) imitateKubeadm(ctx context.Context) error {
 		Version:       version.GitVersion,
 		ServiceRanges: serviceRanges,
 		ProxyMode:     c.options.proxyMode(),
-		PodRange:      vpc.Pods.String(),
+		ControlPlane:  vpc.ControlPlane.String(),
+		PodRanges:     vpc.PodRanges(),
 		RealGuests:    c.Real != nil,
 		LeaseSeconds:  int(c.options.Rack.NodeLease.Seconds()),
 		Bindings: []groupBinding{

@@ -67,7 +67,7 @@ data:
     kind: KubeProxyConfiguration
     mode: {{.ProxyMode}}
 {{- if .RealGuests}}
-    clusterCIDR: {{.PodRange}}
+    clusterCIDR: "{{index .PodRanges 0}},{{index .PodRanges 1}}"
     clientConnection: {kubeconfig: /var/lib/kube-proxy/kubeconfig.conf}
     # The size of the conntrack table belongs to the whole machine, and zero leaves it alone.
     conntrack: {maxPerCore: 0}
@@ -110,6 +110,20 @@ kind: ClusterRoleBinding
 metadata: {name: "kubeadm:node-proxier"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-proxier"}
 subjects: [{kind: ServiceAccount, name: kube-proxy, namespace: kube-system}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: kube-dns, namespace: kube-system, labels: {k8s-app: kube-dns}}
+spec:
+  clusterIP: 10.96.0.10
+  ports: [{name: dns, port: 53, protocol: UDP}, {name: dns-tcp, port: 53, protocol: TCP}]
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: kube-dns, namespace: kube-system, labels: {kubernetes.io/service-name: kube-dns}}
+addressType: IPv4
+endpoints: [{addresses: [{{.ControlPlane}}], conditions: {ready: true}}]
+ports: [{name: dns, port: 53, protocol: UDP}, {name: dns-tcp, port: 53, protocol: TCP}]
 {{- end}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -48,8 +48,8 @@ func (c realSimulation) findNodeImage() (string, error) {
 		}
 		image = filepath.Join(kubectl, "..", "..", ".cache", "node-image")
 	}
-	if _, err := os.Stat(filepath.Join(image, "root")); err != nil {
-		return "", fmt.Errorf("%s holds no node image: `make node-image` builds one", image)
+	if _, err := os.Stat(filepath.Join(image, "coredns")); err != nil {
+		return "", fmt.Errorf("%s holds no node image, or an old one: `make node-image` builds one", image)
 	}
 	return filepath.Abs(image)
 }

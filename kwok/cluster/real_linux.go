@@ -77,10 +77,13 @@ func (c realSimulation) following(network *vpc.Network, log io.Writer) http.Hand
 func (c realSimulation) startGuests(ctx context.Context) (err error) {
 	g := c.Real.(*realGuests)
 	// Every address of this namespace is the site's, and a client takes only localhost for a registry without TLS.
-	if _, err := c.work.serve(fmt.Sprint(":", realguest.RegistryPort), realguest.NewRegistry()); err != nil {
+	if _, err := c.work.serve(fmt.Sprint(":", realguest.RegistryPort), realguest.NewRegistry(g.image)); err != nil {
 		return err
 	}
 	if err := realguest.PushImages(g.image); err != nil {
+		return err
+	}
+	if err := c.startDNS(g.image); err != nil {
 		return err
 	}
 	g.Guests, err = realguest.Start(ctx, realguest.Options{
@@ -92,4 +95,30 @@ func (c realSimulation) startGuests(ctx context.Context) (err error) {
 	}
 	c.work.onStop(g.Stop)
 	return nil
+}
+
+// corefile is kubeadm's, less the forwarding to a resolver, since there is none.
+const corefile = `.:53 {
+	bind %s
+	errors
+	kubernetes cluster.local in-addr.arpa ip6.arpa {
+		kubeconfig %q %s
+		pods insecure
+		ttl 30
+	}
+	loadbalance
+}
+`
+
+// startDNS runs CoreDNS beside the control plane. As a pod, it would make Karpenter launch a node, and die with one.
+func (c realSimulation) startDNS(image string) error {
+	kubeconfig, err := filepath.Abs(c.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := c.work.writeState("Corefile", fmt.Appendf(nil, corefile, vpc.ControlPlane, kubeconfig, contextName)); err != nil {
+		return err
+	}
+	_, err = c.Run(Command{Name: "coredns", Path: filepath.Join(image, "coredns"), Args: []string{"-conf", c.work.statePath("Corefile")}})
+	return err
 }

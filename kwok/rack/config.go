@@ -212,6 +212,8 @@ type FixedNode struct {
 	Subnet string            `json:"subnet" yaml:"subnet"`
 	Labels map[string]string `json:"labels" yaml:"labels"`
 	Taints []Taint           `json:"taints" yaml:"taints"`
+	// DualStack adds IPv6 to its interface.
+	DualStack bool `json:"dualStack,omitempty" yaml:"dualStack,omitempty"`
 }
 
 // Taint is a taint of a fixed node.

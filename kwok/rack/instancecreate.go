@@ -254,7 +254,7 @@ func (nx *nexus) addFixedNodes(spec FixedNode) error {
 		}
 		if _, err := nx.addInstance(InstanceSpec{
 			Name: name, CPUs: cmp.Or(spec.CPUs, 4), Memory: cmp.Or(spec.Memory, 16*GiB),
-			BootDisk: cmp.Or(spec.BootDisk, 40*GiB), Subnet: spec.Subnet,
+			BootDisk: cmp.Or(spec.BootDisk, 40*GiB), Subnet: spec.Subnet, DualStack: spec.DualStack,
 		}, &spec); err != nil {
 			return err
 		}

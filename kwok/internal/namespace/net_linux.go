@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -41,7 +42,11 @@ func (n *Net) create() (err error) {
 		return err
 	}
 	// Under /proc/sys/net, a thread sees its own namespace.
-	return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)
+	return errors.Join(
+		os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0),
+		os.WriteFile("/proc/sys/net/ipv6/conf/all/forwarding", []byte("1"), 0),
+		// A new link would carry no IPv6 for a second or two, while it looks for another owner of its address.
+		os.WriteFile("/proc/sys/net/ipv6/conf/default/accept_dad", []byte("0"), 0))
 }
 
 // The main thread cannot be discarded, and /proc/self shows its namespace. This keeps other goroutines off it.

@@ -74,7 +74,12 @@ exec kubeadm join --config /run/join.yaml
 
 func (f *fixedNodes) userData(instance rack.Instance) (string, error) {
 	taints, err := json.Marshal(instance.Fixed.Taints)
-	return fmt.Sprintf(joinScript, f.endpoint, f.token, f.caHash, instance.NICs[0].IPv4, taints), err
+	nic := instance.NICs[0]
+	nodeIPs := nic.IPv4.String()
+	if nic.IPv6.IsValid() {
+		nodeIPs += "," + nic.IPv6.String()
+	}
+	return fmt.Sprintf(joinScript, f.endpoint, f.token, f.caHash, nodeIPs, taints), err
 }
 
 // await waits for each Node and labels it. A kubelet may not give itself a role.

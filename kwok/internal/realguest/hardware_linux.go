@@ -38,19 +38,28 @@ type metaData struct {
 }
 
 const cniConfig = `{"cniVersion": "0.4.0", "name": "pods", "plugins": [
-  {"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni", "subnet": "%s", "routes": [{"dst": "0.0.0.0/0"}]}},
+  {"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni", "ranges": [%s], "routes": [%s]}},
   {"type": "portmap", "capabilities": {"portMappings": true}}
 ]}
 `
 
+func cniConfigFor(pods []netip.Prefix) []byte {
+	var ranges, routes []string
+	for _, prefix := range pods {
+		ranges = append(ranges, fmt.Sprintf(`[{"subnet": %q}]`, prefix))
+		routes = append(routes, fmt.Sprintf(`{"dst": %q}`, netip.PrefixFrom(prefix.Addr(), 0).Masked()))
+	}
+	return fmt.Appendf(nil, cniConfig, strings.Join(ranges, ", "), strings.Join(routes, ", "))
+}
+
 // bootFiles returns what is written to the guest's file system before each boot.
-func bootFiles(instance rack.Instance, pods netip.Prefix) map[string][]byte {
+func bootFiles(instance rack.Instance, pods []netip.Prefix) map[string][]byte {
 	meta, _ := json.Marshal(metaData{instance.ID, instance.Hostname, append([]string{}, instance.SSHKeys...)}) // Strings always encode.
 	return map[string][]byte{
 		"/var/lib/cloud/seed/nocloud/meta-data": meta,
 		"/var/lib/cloud/seed/nocloud/user-data": []byte(instance.UserData),
 		// In a VM, systemd makes this from the instance's UUID.
 		"/etc/machine-id":                 []byte(strings.ReplaceAll(instance.ID, "-", "") + "\n"),
-		"/etc/cni/net.d/10-pods.conflist": fmt.Appendf(nil, cniConfig, pods),
+		"/etc/cni/net.d/10-pods.conflist": cniConfigFor(pods),
 	}
 }

@@ -1,4 +1,4 @@
-// Package vpc does to real IPv4 packets what a rack's network does.
+// Package vpc does to real packets what a rack's network does.
 //
 //	site: the simulator's own namespace          router                 guests
 //	  192.0.2.1      the control plane      ┌───────────────┐      ┌ 172.30.0.5, pods 10.244.1.0/24
@@ -8,22 +8,18 @@
 //
 // The control plane stands for instances, so it is inside every VPC. The rest of the site is outside: it reaches a
 // guest only at an external address, and sees only that. No namespace has a route to anything else.
+// IPv6 has the same plan, for the guests whose interface has an address of that family.
 package vpc
 
 import "net/netip"
 
-// The site's addresses, from the ranges that are kept for documentation.
+// The site's IPv4 addresses, from the ranges that are kept for documentation.
 var (
 	ControlPlane = netip.MustParseAddr("192.0.2.1")
 	// Services is also written in the node image, as containerd's mirror.
 	Services = netip.MustParseAddr("192.0.2.2")
-	// Client is the source of the site's connections to external addresses, unless a program asks for OtherClient.
-	Client      = netip.MustParseAddr("203.0.113.10")
-	OtherClient = netip.MustParseAddr("198.51.100.10")
-
-	gateway = netip.MustParseAddr("192.0.2.254")
-	site    = []netip.Addr{ControlPlane, Services, Client, OtherClient}
 )
 
-// Pods holds a /24 for each guest. The router carries it in place of a CNI's overlay. The node image names it too.
-var Pods = netip.MustParsePrefix("10.244.0.0/16")
+// PodRanges holds a range of each family for each guest. The router carries them in place of a CNI's overlay.
+// The node image names them too.
+func PodRanges() []netip.Prefix { return []netip.Prefix{ipv4.pods, ipv6.pods} }
