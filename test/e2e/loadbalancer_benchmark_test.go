@@ -19,9 +19,16 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
-// BenchmarkFailover times each event until the rack and the Service's status both name a new holder, and no other.
+// BenchmarkFailover times each event until the rack names a new holder. For a floating IP, the Service's status must
+// name it too, and no other. A routed address needs no change there.
 // Run it with -benchtime 5x or so: an operation takes seconds.
 func BenchmarkFailover(b *testing.B) {
+	for _, addressType := range []string{"FloatingIP", "Routed"} {
+		b.Run(addressType, func(b *testing.B) { benchmarkFailover(b, addressType) })
+	}
+}
+
+func benchmarkFailover(b *testing.B, addressType string) {
 	c, err := cluster.Start(b.Context(), cluster.Options{
 		Rack: withFixedNodes(4), Without: cluster.CRDs, CCM: cluster.Extra{Args: []string{"--stop-failed-holders", "--firewall-mode=Frontend"}},
 	})
@@ -30,7 +37,9 @@ func BenchmarkFailover(b *testing.B) {
 	}
 	defer c.Stop()
 	f := failover{c, context.WithoutCancel(b.Context())}
-	if err := errors.Join(c.Client.Create(f.ctx, newLoadBalancer("web", 443)), c.Rack.Stick(rack.Stuck{State: rack.Failed})); err != nil {
+	service := newLoadBalancer("web", 443)
+	metav1.SetMetaDataAnnotation(&service.ObjectMeta, "k8s.oxide/address-type", addressType)
+	if err := errors.Join(c.Client.Create(f.ctx, service), c.Rack.Stick(rack.Stuck{State: rack.Failed})); err != nil {
 		b.Fatal(err)
 	}
 	restart := func(node string) error { return c.Rack.ForceState(node, rack.Running) }
@@ -89,19 +98,21 @@ func (f failover) measure(cause, undo func(node string) error) (time.Duration, e
 
 func (f failover) awaitHolderOtherThan(old string) (holder string, err error) {
 	err = wait.PollUntilContextTimeout(f.ctx, 20*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) {
-		ips := f.Rack.State().FloatingIPs
-		if len(ips) == 0 || ips[0].InstanceID == "" {
+		instances := f.Rack.State().Instances
+		at := slices.IndexFunc(instances, func(i rack.Instance) bool { return len(i.FloatingIPs)+len(i.ExternalSubnets) > 0 })
+		if at < 0 || instances[at].Name == old {
 			return false, nil
 		}
-		instance, _ := f.Rack.Instance(ips[0].InstanceID)
-		if holder = instance.Name; holder == old {
-			return false, nil
-		}
+		instance := instances[at]
+		holder = instance.Name
 		service, err := f.Clientset.CoreV1().Services(corev1.NamespaceDefault).Get(ctx, "web", metav1.GetOptions{})
 		if err != nil {
 			return false, err
 		}
 		ingress := service.Status.LoadBalancer.Ingress
+		if len(instance.ExternalSubnets) > 0 {
+			return len(ingress) == 1, nil
+		}
 		return len(ingress) == 2 && ingress[1].IP == instance.NICs[0].IPv4.String(), nil
 	})
 	return holder, err

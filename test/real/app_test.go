@@ -29,6 +29,10 @@ type app struct {
 	CPU          string
 	Local        bool
 	SourceRanges []string
+	// StartSeconds is how long a pod takes to be ready.
+	StartSeconds int
+	// Bare leaves out the Service.
+	Bare bool
 }
 
 var appTemplate = template.Must(template.New("app").Parse(`
@@ -45,7 +49,7 @@ spec:
         - name: nginx
           image: nginx
           resources: {requests: {cpu: {{or .CPU "10m"}}}}
-          readinessProbe: {httpGet: {port: 80}, periodSeconds: 1, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {port: 80}, periodSeconds: 1, timeoutSeconds: 5, initialDelaySeconds: {{.StartSeconds}}}
           lifecycle: {preStop: {sleep: {seconds: 3}}}
       affinity:
         {{- with .Nodes}}
@@ -63,6 +67,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: {{.Name}}}
 spec: {maxUnavailable: 1, selector: {matchLabels: {app: {{.Name}}}}}
+{{- if not .Bare}}
 ---
 apiVersion: v1
 kind: Service
@@ -73,6 +78,7 @@ spec:
   ports: [{name: http, port: 80}, {name: echo, port: 5353, protocol: UDP}]
   externalTrafficPolicy: {{if .Local}}Local{{else}}Cluster{{end}}
   loadBalancerSourceRanges: [{{range .SourceRanges}}{{.}}, {{end}}]
+{{- end}}
 `))
 
 func (a app) manifests(t *testing.T) string {
@@ -81,17 +87,27 @@ func (a app) manifests(t *testing.T) string {
 	return text.String()
 }
 
+// deploy returns once the apps' pods are ready.
+func (l *lab) deploy(t *testing.T, apps ...app) {
+	t.Helper()
+	for _, a := range apps {
+		must(t, l.Apply(t.Context(), a.manifests(t)))
+	}
+	for _, a := range apps {
+		l.run(t, "kubectl rollout status deployment/%s --timeout=%s", a.Name, patience)
+	}
+}
+
 // expose returns the app's floating IP, once every replica has answered there or, under Local, one has.
 func (l *lab) expose(t *testing.T, a app) netip.Addr {
 	t.Helper()
-	must(t, l.Apply(t.Context(), a.manifests(t)))
-	l.run(t, "kubectl rollout status deployment/%s --timeout=%s", a.Name, patience)
+	l.deploy(t, a)
 	var address netip.Addr
 	answered := map[string]bool{}
 	eventually(t, a.Name+" to be served", func() error {
 		ingress := l.ingress(t, a.Name)
-		if len(ingress) < 2 {
-			return errors.New("its status has no holder")
+		if len(ingress) == 0 {
+			return errors.New("its status has no address")
 		}
 		address = ingress[0]
 		got := customer.get(address)
@@ -110,7 +126,7 @@ func (l *lab) withdraw(t *testing.T, a app) {
 	l.run(t, "kubectl delete deployment,poddisruptionbudget,service %s --timeout=%s", a.Name, patience)
 }
 
-// ingress returns the addresses in a Service's status: the floating IP and then its holder's.
+// ingress returns the addresses in a Service's status: the external ones, and then any private ones.
 func (l *lab) ingress(t *testing.T, name string) []netip.Addr {
 	t.Helper()
 	var service corev1.Service
@@ -122,10 +138,10 @@ func (l *lab) ingress(t *testing.T, name string) []netip.Addr {
 	return addresses
 }
 
-// holder returns the name and the private address of the instance that has a floating IP, if any.
+// holder returns the name and the private address of the instance that has an address of either kind, if any.
 func (l *lab) holder(address netip.Addr) (string, netip.Addr) {
 	for _, instance := range l.Rack.State().Instances {
-		if slices.Contains(instance.FloatingIPs, address) {
+		if slices.Contains(instance.FloatingIPs, address) || slices.Contains(instance.ExternalSubnets, netip.PrefixFrom(address, address.BitLen())) {
 			return instance.Name, instance.NICs[0].IPv4
 		}
 	}

@@ -33,6 +33,7 @@ func TestDataPath(t *testing.T) {
 			t.Run("two Services on one port each reach only their own pods", l.testSharedPort)
 			t.Run("Local keeps the client's address", l.testClientAddress)
 			t.Run("source ranges block others", l.testSourceRanges)
+			t.Run("pods find each other by DNS", l.testDNS)
 			t.Run("a planned move", func(t *testing.T) {
 				l.testPlannedMove(t, app{Name: "moved", Replicas: 1, Nodes: []string{"node-1"}})
 			})
@@ -96,6 +97,24 @@ func (l *lab) testSourceRanges(t *testing.T) {
 		t.Errorf("the rack's firewall dropped %d packets: %v", after-before, err)
 	}
 	must(t, errors.Join(customer.get(address).err, customer.openFlow(t, address).ask().err))
+}
+
+// testDNS asks from HAProxy's image, which also shows that it runs as the official one does.
+func (l *lab) testDNS(t *testing.T) {
+	l.run(t, `kubectl run asker --image haproxy:3.2 --labels app=asker --command -- sleep infinity`)
+	defer l.run(t, "kubectl delete pod,service asker --now --wait=false")
+	l.run(t, `kubectl create service clusterip asker --clusterip None`)
+	l.run(t, "kubectl wait --for=condition=Ready pod/asker --timeout=%s", patience)
+	must(t, want("the user", l.run(t, "kubectl exec asker -- id -u"), "99"))
+	// HAProxy refuses a server whose name it cannot resolve.
+	const check = `kubectl exec asker -- sh -c 'printf "listen l\n bind :8080\n server s %s:80\n" >/tmp/cfg && haproxy -q -c -f /tmp/cfg'`
+	eventually(t, "a headless Service's name to resolve", func() error {
+		_, err := l.shell.Run(t.Context(), fmt.Sprintf(check, "asker.default.svc.cluster.local"))
+		return err
+	})
+	if _, err := l.shell.Run(t.Context(), fmt.Sprintf(check, "nobody.default.svc.cluster.local")); err == nil {
+		t.Error("any name passes, so this test shows nothing")
+	}
 }
 
 func (l *lab) testPlannedMove(t *testing.T, a app) {

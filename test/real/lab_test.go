@@ -85,6 +85,14 @@ func (l *lab) run(t *testing.T, format string, args ...any) string {
 	return strings.TrimSpace(output)
 }
 
+// cleanUp is [lab.run] for a test that has ended, and whose context has too.
+func (l *lab) cleanUp(t *testing.T, format string, args ...any) {
+	t.Helper()
+	if _, err := l.shell.Run(context.Background(), fmt.Sprintf(format, args...)); err != nil {
+		t.Error(err)
+	}
+}
+
 // remove follows the guide's last step, and expects the rack to be as it began.
 func (l *lab) remove(t *testing.T) {
 	t.Helper()

@@ -93,17 +93,7 @@ func (l *lab) rotateToken(t *testing.T, _ netip.Addr) {
 }
 
 func (l *lab) rollImage(t *testing.T, _ netip.Addr) {
-	image, err := l.Rack.AddImage(rack.Image{Name: "ubuntu-k8s-next"})
-	must(t, err)
-	l.run(t, `kubectl patch oxidenodeclass default --type merge --patch '{"spec": {"imageSelectorTerms": [{"id": %q}]}}'`, image.ID)
-	eventually(t, "every node to have the new image", func() error {
-		for _, instance := range l.Rack.State().Instances {
-			if instance.Fixed == nil && instance.Image.ID != image.ID {
-				return fmt.Errorf("%s has %s", instance.Name, instance.Image.Name)
-			}
-		}
-		return nil
-	})
+	l.rollAll(t)
 	l.run(t, "kubectl rollout status deployment/%s --timeout=%s", web.Name, patience)
 }
 

@@ -3,11 +3,13 @@
 package real
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -25,13 +27,24 @@ const (
 	requestInterval = 50 * time.Millisecond
 )
 
-// host is one of the two addresses outside the VPC that the simulator's namespace has.
-type host struct{ netip.Addr }
+// host is one of the two clients outside the VPC that the simulator's namespace has.
+type host struct {
+	netip.Addr
+	v6 netip.Addr
+}
 
 var (
-	customer = host{netip.MustParseAddr("203.0.113.10")}
-	stranger = host{netip.MustParseAddr("198.51.100.10")}
+	customer = host{netip.MustParseAddr("203.0.113.10"), netip.MustParseAddr("2001:db8:113::10")}
+	stranger = host{netip.MustParseAddr("198.51.100.10"), netip.MustParseAddr("2001:db8:100::10")}
 )
+
+// towards returns the address from which the host calls another.
+func (h host) towards(address netip.Addr) netip.Addr {
+	if address.Is6() {
+		return h.v6
+	}
+	return h.Addr
+}
 
 // attempt is one request: when it began, which pod answered, and whom the pod took it to be from.
 type attempt struct {
@@ -45,12 +58,15 @@ func (a *attempt) read(reply string) {
 }
 
 // get makes an HTTP request on a connection of its own.
-func (h host) get(address netip.Addr) (a attempt) {
-	dialer := net.Dialer{Timeout: requestTimeout, LocalAddr: &net.TCPAddr{IP: h.AsSlice()}, Control: func(_, _ string, _ syscall.RawConn) error {
+func (h host) get(address netip.Addr) attempt { return h.getAt(netip.AddrPortFrom(address, httpPort)) }
+
+func (h host) getAt(to netip.AddrPort) (a attempt) {
+	from := &net.TCPAddr{IP: h.towards(to.Addr()).AsSlice()}
+	dialer := net.Dialer{Timeout: requestTimeout, LocalAddr: from, Control: func(_, _ string, _ syscall.RawConn) error {
 		a.start = time.Now()
 		return nil
 	}}
-	conn, err := dialer.Dial("tcp4", netip.AddrPortFrom(address, httpPort).String())
+	conn, err := dialer.Dial("tcp", to.String())
 	if a.err = err; err != nil {
 		return a
 	}
@@ -89,7 +105,11 @@ func checkFirstTry(conn *net.TCPConn) error {
 type flow struct{ *net.UDPConn }
 
 func (h host) openFlow(t *testing.T, address netip.Addr) flow {
-	conn, err := net.DialUDP("udp4", &net.UDPAddr{IP: h.AsSlice()}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, udpPort)))
+	return h.openFlowTo(t, netip.AddrPortFrom(address, udpPort))
+}
+
+func (h host) openFlowTo(t *testing.T, to netip.AddrPort) flow {
+	conn, err := net.DialUDP("udp", &net.UDPAddr{IP: h.towards(to.Addr()).AsSlice()}, net.UDPAddrFromAddrPort(to))
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return flow{conn}
@@ -107,11 +127,65 @@ func (f flow) ask() (a attempt) {
 	return a
 }
 
+// session sends every request over one connection, as a long-lived TCP client does.
+type session struct {
+	conn    net.Conn
+	replies *bufio.Reader
+}
+
+func (h host) openSession(t *testing.T, to netip.AddrPort) session {
+	dialer := net.Dialer{Timeout: requestTimeout, LocalAddr: &net.TCPAddr{IP: h.towards(to.Addr()).AsSlice()}}
+	conn, err := dialer.Dial("tcp", to.String())
+	must(t, err)
+	must(t, conn.(*net.TCPConn).SetLinger(0))
+	t.Cleanup(func() { conn.Close() })
+	return session{conn, bufio.NewReader(conn)}
+}
+
+func (s session) ask() (a attempt) {
+	a.start = time.Now()
+	deadlineErr := s.conn.SetDeadline(a.start.Add(requestTimeout))
+	_, writeErr := io.WriteString(s.conn, "GET / HTTP/1.1\r\nHost: web\r\n\r\n")
+	reply, err := http.ReadResponse(s.replies, nil)
+	if a.err = errors.Join(deadlineErr, writeErr, err); a.err != nil {
+		return a
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	if a.err = err; err == nil {
+		a.read(string(body))
+	}
+	return a
+}
+
+// inTurn lets a session or a flow be asked by a stream, whose requests may overlap.
+func inTurn(ask func() attempt) func() attempt {
+	var (
+		mu     sync.Mutex
+		broken error
+	)
+	return func() attempt {
+		mu.Lock()
+		defer mu.Unlock()
+		// Otherwise each of the requests that wait would take its whole timeout.
+		if broken != nil {
+			return attempt{start: time.Now(), err: broken}
+		}
+		a := ask()
+		broken = a.err
+		return a
+	}
+}
+
 // attempts are in the order in which they began.
 type attempts []attempt
 
 // stream makes a request at every interval, whatever became of the last, until stop is called.
 func (h host) stream(t *testing.T, address netip.Addr) (stop func() attempts) {
+	return repeat(t, func() attempt { return h.get(address) })
+}
+
+func repeat(t *testing.T, ask func() attempt) (stop func() attempts) {
 	var (
 		mu      sync.Mutex
 		made    attempts
@@ -121,7 +195,7 @@ func (h host) stream(t *testing.T, address netip.Addr) (stop func() attempts) {
 	running.Go(func() {
 		for ticks := time.Tick(requestInterval); ctx.Err() == nil; <-ticks {
 			running.Go(func() {
-				a := h.get(address)
+				a := ask()
 				mu.Lock()
 				defer mu.Unlock()
 				made = append(made, a)
