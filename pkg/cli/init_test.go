@@ -83,7 +83,7 @@ func TestInitFollowsTheCluster(t *testing.T) {
 			n := w.fixedNode(rack.InstanceSpec{Name: "cp"})
 			n.Status.NodeInfo.OSImage, n.Spec.PodCIDRs = "Talos (v1.12.3)", []string{"10.244.0.0/24", "fd00::/64"}
 			w.add(n)
-		}, "", exitOK, []string{"family: Talos talosConfigSecretRef:", "warning: Talos needs your worker machine config", "ipFamilies: - IPv4 - IPv6",
+		}, "", exitOK, []string{"family: Talos talosConfigSecretRef:", "warning: Talos needs your worker machine config", "ipFamilies: - IPv4 - IPv6", "no source NAT for IPv6",
 			`template: metadata: annotations: omni.sidero.dev/node-audit-skip: "true"`}},
 		{"Cilium's own taint key", func(w *world) {
 			w.add(daemonSet("cilium"), configMap("kube-system", "cilium-config", map[string]string{"agent-not-ready-taint-key": "example.com/cilium"}))

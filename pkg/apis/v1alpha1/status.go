@@ -24,6 +24,8 @@ const (
 	ConditionNodesJoining = "NodesJoining"
 	// ConditionKubeletSupported is false when the image's kubelet is outside the API server's supported skew.
 	ConditionKubeletSupported = "KubeletSupported"
+	// ConditionIPv6Outbound is false when nodes have IPv6 and no external IPv6 address to leave the VPC by.
+	ConditionIPv6Outbound = "IPv6Outbound"
 )
 
 // OxideNodeClassStatus holds all that a launch needs to know of the rack.

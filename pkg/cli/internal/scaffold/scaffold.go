@@ -20,6 +20,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nodepoolcheck"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
@@ -87,6 +88,9 @@ func Build(facts Facts, choices Choices) (Manifests, error) {
 	if cni, taints := facts.StartupTaints(); len(taints) > 0 {
 		m.NodePool.Spec.Template.Spec.StartupTaints = taints
 		m.Notes = append(m.Notes, "The startup taint is "+cni+"'s, which lifts it once its agent runs.")
+	}
+	if confined := nodepoolcheck.IPv6Confined(&m.NodeClass); confined != nil {
+		m.Warnings = append(m.Warnings, "The NodeClass has IPv6, as the cluster does, but "+confined.String())
 	}
 	if family == v1alpha1.FamilyTalos {
 		ref := &v1alpha1.SecretKeyRef{Name: "talos-worker", Key: "worker.yaml"}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nodepoolcheck"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
@@ -83,6 +84,14 @@ func resolveIPPools(ctx context.Context, l *lookups, nodeClass *v1alpha1.OxideNo
 		resolved = append(resolved, pool)
 	}
 	nodeClass.Status.IPPools = resolved
+	return nil
+}
+
+// checkIPv6Outbound only warns, since IPv6 that stays inside the VPC may be just what is wanted.
+func checkIPv6Outbound(nodeClass *v1alpha1.OxideNodeClass) error {
+	if found := nodepoolcheck.IPv6Confined(nodeClass); found != nil {
+		return problemf(found.Reason, "The NodeClass launches, but %s", found)
+	}
 	return nil
 }
 

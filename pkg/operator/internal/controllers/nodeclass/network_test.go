@@ -73,3 +73,18 @@ func TestANodeClassThatNamesARenamedVPCSaysSoAndDriftsNoNode(t *testing.T) {
 		}
 	}
 }
+
+func TestIPv6WithNoExternalAddressWarnsAndStillLaunches(t *testing.T) {
+	f := newFixture(t, "network: {ipFamilies: [IPv4, IPv6], ephemeralIPs: [{family: IPv4}]}")
+	f.reconcile()
+	f.wantReady()
+	f.wantCondition(v1alpha1.ConditionIPv6Outbound, metav1.ConditionFalse, "reach nothing outside the VPC over IPv6")
+
+	f.edit(func(spec *v1alpha1.OxideNodeClassSpec) { spec.Network.EphemeralIPs[0].Family = "IPv6" })
+	f.wantCondition(v1alpha1.ConditionIPv6Outbound, metav1.ConditionTrue, "")
+
+	f.edit(func(spec *v1alpha1.OxideNodeClassSpec) { spec.Network = v1alpha1.Network{} })
+	if left := f.class.StatusConditions().Get(v1alpha1.ConditionIPv6Outbound); left != nil {
+		t.Errorf("a NodeClass without IPv6 has %+v", left)
+	}
+}

@@ -45,6 +45,11 @@ func (c *Controller) resolve(ctx context.Context, nodeClass *v1alpha1.OxideNodeC
 	run(v1alpha1.ConditionAntiAffinityGroupsReady, func() error { return resolveGroups(ctx, l, nodeClass) })
 	run(v1alpha1.ConditionBootstrapReady, func() error { return validateBootstrap(ctx, c.Bootstrap, nodeClass) })
 	run(v1alpha1.ConditionKubeletSupported, func() error { return checkKubeletSkew(ctx, l, c.Version, nodeClass) })
+	if nodeClass.Spec.Network.Has(corev1.IPv6Protocol) {
+		run(v1alpha1.ConditionIPv6Outbound, func() error { return checkIPv6Outbound(nodeClass) })
+	} else {
+		_ = nodeClass.StatusConditions(status.WithClock(c.Clock)).Clear(v1alpha1.ConditionIPv6Outbound) // It fails only for a condition that Ready depends on.
+	}
 }
 
 // recovering turns a panic into a false condition, so that no launch meets the same panic.
