@@ -12,11 +12,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	cloudmetrics "sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 	"sigs.k8s.io/karpenter/pkg/controllers"
 	nodehealth "sigs.k8s.io/karpenter/pkg/controllers/node/health"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	karpenter "sigs.k8s.io/karpenter/pkg/operator"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -33,6 +33,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering"
 )
 
 // healingWorkers is about as many nodes as one sled has.
@@ -57,7 +58,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	})
 	provider := cloudprovider.New(cloudprovider.Config{
 		Settings: s.launch, Kube: kube, Inventory: inv, Catalogue: catalogue, UserData: userData, BeforeDelete: registrations.BeforeDelete,
-		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
+		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID, Overlays: overlays(ctx, op),
 	})
 	pauses := pause.NewReader(op.KubernetesInterface.CoreV1(), clk)
 	healer := health.NewController(health.Config{
@@ -89,9 +90,16 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	return errors.Join(op.Add(provider.Quota), op.Add(clones), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
 }
 
+func overlays(ctx context.Context, op *karpenter.Operator) offering.Overlays {
+	if !options.FromContext(ctx).FeatureGates.NodeOverlay {
+		return nil
+	}
+	return op.InstanceTypeStore
+}
+
 func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider, healer *health.Controller) ([]controller.Controller, error) {
 	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(healer.Keeper.Decorate(provider), op.GetClient()))
-	overlaid := overlay.Decorate(measured, op.GetClient(), op.InstanceTypeStore)
+	overlaid := provider.WithOverlays(measured)
 	matcher, err := nodehealth.NewRepairPolicyMatcher(ctx, overlaid)
 	if err != nil {
 		return nil, err
@@ -99,6 +107,7 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, provider *clou
 	cluster := state.NewCluster(op.Clock, op.GetClient(), overlaid, state.WithRepairPolicyMatcher(matcher))
 	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
 	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
+	kube = corepatch.ShortenClaims(corepatch.DropInventedLabels(kube), overlaid)
 	kube = corepatch.ApproveDeletions(kube, healer.Approve)
 	return controllers.NewControllers(ctx, op.Manager, op.Clock, kube, op.EventRecorder,
 		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore), nil

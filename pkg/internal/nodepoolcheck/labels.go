@@ -71,6 +71,9 @@ func FalseLabels(pool *karpv1.NodePool) []Problem {
 		switch {
 		case required.isForeign():
 			problems = append(problems, Problem{ForeignLabel, required.text + " is on another cloud's label, which no instance type here has", foreignFix(required.Key)})
+		case required.Key == v1alpha1.LabelSled && required.Operator() != corev1.NodeSelectorOpDoesNotExist:
+			problems = append(problems, Problem{SledRequired, required.text + " cannot be met, because the rack chooses each node's sled",
+				"Remove it. To keep nodes apart, set sledSpread in the NodeClass."})
 		case labelled && !required.Has(value):
 			// Each node would get the label, and so drift at once.
 			problems = append(problems, Problem{LabelConflict, fmt.Sprintf("%s rules out its own label %s=%s", required.text, required.Key, value), "Remove one of the two."})

@@ -9,6 +9,7 @@ package nodepoolcheck
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/awslabs/operatorpkg/status"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -24,6 +25,7 @@ const (
 	NodeClassNotFound = "NodeClassNotFound"
 	Invalid           = "InvalidNodePool"
 	ForeignLabel      = "ForeignLabel"
+	SledRequired      = "SledRequired"
 	LabelConflict     = "LabelConflict"
 	NoInstanceType    = "NoInstanceType"
 	MinValuesUnmet    = "MinValuesUnmet"
@@ -42,12 +44,10 @@ type Problem struct {
 
 func (p Problem) String() string { return p.Message + ". " + p.Fix }
 
-const nodeClassKind = "OxideNodeClass"
-
 // IsOurs reports whether Karpenter leaves a NodePool to this provider.
 func IsOurs(pool *karpv1.NodePool) bool {
 	ref := pool.Spec.Template.Spec.NodeClassRef
-	return ref != nil && ref.Group == v1alpha1.Group && ref.Kind == nodeClassKind
+	return ref != nil && ref.Group == v1alpha1.Group && ref.Kind == v1alpha1.Kind
 }
 
 // Diagnose lists all that keeps a NodePool from ever launching. Types are those that its NodeClass can launch on an
@@ -62,7 +62,7 @@ func Diagnose(pool *karpv1.NodePool, types []*karpcloud.InstanceType, opts *opti
 		problems = append(problems, Problem{
 			Reason:  ForeignNodeClass,
 			Message: fmt.Sprintf("its nodeClassRef names the %s %s of group %s, which no provider here serves", ref.Kind, ref.Name, ref.Group),
-			Fix: "Delete the NodePool and create it again with group " + v1alpha1.Group + " and kind " + nodeClassKind +
+			Fix: "Delete the NodePool and create it again with group " + v1alpha1.Group + " and kind " + v1alpha1.Kind +
 				"; `kubectl oxide convert` rewrites manifests from AWS.",
 		})
 	}
@@ -76,7 +76,7 @@ func Diagnose(pool *karpv1.NodePool, types []*karpcloud.InstanceType, opts *opti
 	if types == nil {
 		return problems
 	}
-	matching, unmet := match(requirementsOf(pool), candidatesOf(types))
+	matching, unmet := match(slices.DeleteFunc(requirementsOf(pool), requirement.isForeign), candidatesOf(types))
 	if len(unmet) > 0 {
 		return append(problems, unmet...)
 	}

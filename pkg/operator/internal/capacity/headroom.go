@@ -78,6 +78,21 @@ func (h Headroom) Shortage(nodePool string, need oxide.Resources) *Refusal {
 	return Refuse(Quota, fmt.Sprintf("%d GiB of storage are needed and %d are free", need.Storage/oxide.GiB, max(free.Storage, 0)/oxide.GiB))
 }
 
+// Scarcity is Shortage without its figures, which change with every launch in the silo.
+func (h Headroom) Scarcity(nodePool string, need oxide.Resources) *Refusal {
+	if h.Count(nodePool, need) > 0 {
+		return nil
+	}
+	free := h.freeFor(nodePool, need)
+	switch {
+	case times(free.CPUs, need.CPUs) == 0:
+		return Refuse(Quota, "too few vCPUs are free")
+	case times(free.Memory, need.Memory) == 0:
+		return Refuse(Quota, "too little memory is free")
+	}
+	return Refuse(Quota, "too little storage is free")
+}
+
 func times(free, need int64) int64 {
 	if need <= 0 {
 		return Plenty

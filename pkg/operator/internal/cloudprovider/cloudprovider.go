@@ -66,6 +66,8 @@ type Config struct {
 	Clock      clock.Clock
 	Registerer prometheus.Registerer
 	ClusterID  string
+	// Overlays is nil while the gate NodeOverlay is off.
+	Overlays offering.Overlays
 	// BeforeDelete, if set, sees each claim while its instance may still exist.
 	BeforeDelete func(ctx context.Context, claim *karpv1.NodeClaim)
 }
@@ -103,6 +105,7 @@ func New(cfg Config) *CloudProvider {
 		Config: cfg, Quota: quota, Launcher: launcher, Terminator: terminator, metrics: newMetrics(cfg.Registerer), reboots: lru.New(rememberedReboots),
 		Offerings: offering.NewProvider(offering.Config{
 			Kube: cfg.Kube, Rack: cfg.Inventory.Client, Catalogue: cfg.Catalogue, Quota: quota, Unavailable: unavailable, Clock: cfg.Clock,
+			Overlays: cfg.Overlays,
 		}),
 	}
 }

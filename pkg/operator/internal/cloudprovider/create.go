@@ -16,7 +16,6 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering"
 )
@@ -52,7 +51,7 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	} else {
 		p.Offerings.RecordLaunch(ctx, request.NodePool)
 	}
-	instanceType := instancetype.New(nodeClass, size.Shape(), nil)
+	instanceType := choice.InstanceType(size)
 	created.Status.Capacity, created.Status.Allocatable = instanceType.Capacity, instanceType.Allocatable()
 	return created, nil
 }

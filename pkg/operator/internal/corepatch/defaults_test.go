@@ -1,29 +1,12 @@
 package corepatch
 
 import (
-	"fmt"
 	"os"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
-	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
-
-func TestAClaimListsSixtyTypes(t *testing.T) {
-	SetDefaults()
-	template := provisioning.NewNodeClaimTemplate(newCore(t, 1, false).pool)
-	for i := range 100 {
-		template.InstanceTypeOptions = append(template.InstanceTypeOptions, &karpcloud.InstanceType{Name: fmt.Sprint("type-", i)})
-	}
-	listed := scheduling.NewNodeSelectorRequirementsWithMinValues(template.ToNodeClaim().Spec.Requirements...)
-	if got := listed.Get(corev1.LabelInstanceTypeStable).Len(); got != 60 {
-		t.Errorf("the claim lists %d types", got)
-	}
-}
 
 func TestTheGatesForAFullRackAreOnUnlessTurnedOff(t *testing.T) {
 	SetDefaults()

@@ -1,9 +1,11 @@
 package offering
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
@@ -13,6 +15,8 @@ import (
 type limits struct {
 	nodePool string
 	template *launchtemplate.Template
+	// falseLabels is set if the NodePool must launch nothing.
+	falseLabels *capacity.Refusal
 	// platforms are those of the NodeClass that the NodePool accepts.
 	platforms []v1alpha1.CPUPlatform
 	headroom  capacity.Headroom
@@ -34,6 +38,9 @@ type availability struct {
 
 func (l *limits) availability(shape instancetype.Shape, specs []offeringSpec) availability {
 	a := availability{available: make([]bool, len(specs))}
+	if l.falseLabels != nil {
+		return a
+	}
 	count := l.headroom.Count(l.nodePool, l.template.Need(launchtemplate.NewSize(shape, anyPlatform)))
 	for i, spec := range specs {
 		a.available[i] = count > 0 && slices.Contains(l.platforms, spec.platform) &&
@@ -52,9 +59,21 @@ func (l *limits) availability(shape instancetype.Shape, specs []offeringSpec) av
 	return a
 }
 
+// reason says why an offering cannot be launched now. It is nil if it can.
+func (l *limits) reason(shape instancetype.Shape, spec offeringSpec) *providerstatus.Reason {
+	size := launchtemplate.NewSize(shape, spec.platform)
+	if refusal := cmp.Or(l.falseLabels, l.headroom.Scarcity(l.nodePool, l.template.Need(size)), l.template.Unavailable(l.backoffs, size)); refusal != nil {
+		return &providerstatus.Reason{Reason: refusal.Reason(), Message: refusal.Error()}
+	}
+	if !slices.Contains(l.platforms, spec.platform) {
+		return &providerstatus.Reason{Reason: "PlatformNotAllowed", Message: "The NodePool's requirements rule out the CPU platform."}
+	}
+	return nil
+}
+
 // fitsAfterRemoval reports whether removing a node of the same shape would make room for a new one.
 func (l *limits) fitsAfterRemoval(size launchtemplate.Size) bool {
-	if !slices.Contains(l.inUse, size.Shape()) {
+	if l.falseLabels != nil || !slices.Contains(l.inUse, size.Shape()) {
 		return false
 	}
 	need := l.template.Need(size)

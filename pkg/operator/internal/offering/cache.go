@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -26,8 +27,9 @@ type instanceTypeCache struct {
 }
 
 type cachedType struct {
-	shape        instancetype.Shape
-	launchable   bool
+	shape instancetype.Shape
+	// never is set for a shape that is not launched however much room there is.
+	never        *providerstatus.Reason
 	availability availability
 	// instanceType has one offering for each spec.
 	instanceType *karpcloud.InstanceType
@@ -36,15 +38,11 @@ type cachedType struct {
 func newInstanceTypeCache(nodeClass *v1alpha1.OxideNodeClass, where topology, entries []instancetype.Entry) *instanceTypeCache {
 	c := &instanceTypeCache{key: instancetype.PredictionKey(nodeClass), specs: specsOf(nodeClass)}
 	for _, entry := range entries {
-		offerings := make(karpcloud.Offerings, len(c.specs))
-		for i, spec := range c.specs {
-			offerings[i] = &karpcloud.Offering{Requirements: where.offeringRequirements(entry.Shape, spec), Price: entry.Price}
-		}
-		instanceType := instancetype.New(nodeClass, entry.Shape, offerings)
+		instanceType := instancetype.New(nodeClass, entry.Shape, where.offerings(entry, c.specs))
 		instanceType.Requirements.Add(scheduling.NewLabelRequirements(where.typeLabels()).Values()...)
 		c.types = append(c.types, cachedType{
 			shape:        entry.Shape,
-			launchable:   entry.Launchable && instancetype.Usable(nodeClass, entry.Shape),
+			never:        neverLaunched(nodeClass, entry),
 			instanceType: instanceType,
 		})
 	}
@@ -67,12 +65,41 @@ func (c *instanceTypeCache) list(now *limits) []*karpcloud.InstanceType {
 	listed := make([]*karpcloud.InstanceType, len(c.types))
 	for i := range c.types {
 		t := &c.types[i]
-		if t.launchable {
+		if t.never == nil {
 			t.update(now.availability(t.shape, c.specs), c.specs)
 		}
 		listed[i] = t.instanceType
 	}
 	return listed
+}
+
+// reasons says, by the name of each type, why its offerings cannot be launched.
+func (c *instanceTypeCache) reasons(now *limits) map[string][]*providerstatus.Reason {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	all := make(map[string][]*providerstatus.Reason, len(c.types))
+	for _, t := range c.types {
+		reasons := make([]*providerstatus.Reason, len(c.specs))
+		for i, spec := range c.specs {
+			if reasons[i] = t.never; t.never == nil {
+				reasons[i] = now.reason(t.shape, spec)
+			}
+		}
+		all[t.instanceType.Name] = reasons
+	}
+	return all
+}
+
+func neverLaunched(nodeClass *v1alpha1.OxideNodeClass, entry instancetype.Entry) *providerstatus.Reason {
+	switch {
+	case !entry.Launchable:
+		return &providerstatus.Reason{Reason: "NotOffered", Permanent: true,
+			Message: "The instance type is listed only because a node has it. Add it to the catalogue, or raise --max-instance-size."}
+	case !instancetype.Usable(nodeClass, entry.Shape):
+		return &providerstatus.Reason{Reason: "NoRoomForPods", Permanent: true,
+			Message: "What the kubelet reserves leaves no room for pods on the instance type. Allow larger types, or reserve less in the NodeClass."}
+	}
+	return nil
 }
 
 func (t *cachedType) update(a availability, specs []offeringSpec) {

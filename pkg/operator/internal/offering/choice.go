@@ -1,10 +1,14 @@
 package offering
 
 import (
+	"cmp"
 	"maps"
+	"math"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -21,27 +25,75 @@ type Choice struct {
 	nodeClass    *v1alpha1.OxideNodeClass
 	topology     topology
 	requirements scheduling.Requirements
+	types        map[instancetype.Shape]*karpcloud.InstanceType
 }
 
-func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, where topology, entries []instancetype.Entry) *Choice {
-	c := &Choice{nodeClass: nodeClass, topology: where, requirements: requirementsOf(claim.Spec.Requirements, claim.Labels)}
-	names := c.requirements.Get(corev1.LabelInstanceTypeStable)
+// pricedSize is a size at the price that Karpenter planned with.
+type pricedSize struct {
+	launchtemplate.Size
+	price float64
+}
+
+func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, where topology, entries []instancetype.Entry,
+	overlay func([]*karpcloud.InstanceType) ([]*karpcloud.InstanceType, error),
+) (*Choice, error) {
+	c := &Choice{
+		nodeClass: nodeClass, topology: where, requirements: requirementsOf(claim.Spec.Requirements, claim.Labels),
+		types: map[instancetype.Shape]*karpcloud.InstanceType{},
+	}
+	names, specs := c.requirements.Get(corev1.LabelInstanceTypeStable), specsOf(nodeClass)
+	var shapes []instancetype.Shape
+	var types []*karpcloud.InstanceType
 	for _, entry := range entries {
-		shape := entry.Shape
-		if !entry.Launchable || !names.Has(shape.Name()) || !accepts(c.requirements, shape.Labels()) || !accepts(c.requirements, where.typeLabels()) || !fits(claim, nodeClass, shape) {
-			continue
-		}
-		for _, platform := range platformsOf(nodeClass) {
-			if _, accepted := c.offeringLabels(shape, platform); accepted {
-				c.Sizes = append(c.Sizes, launchtemplate.NewSize(shape, platform))
-				// Where no sled takes an instance that asks for no platform, none takes one that does.
-				if platform == anyPlatform {
-					break
-				}
-			}
+		if entry.Launchable && names.Has(entry.Name()) && accepts(c.requirements, entry.Labels()) {
+			shapes, types = append(shapes, entry.Shape), append(types, instancetype.New(nodeClass, entry.Shape, where.offerings(entry, specs)))
 		}
 	}
-	return c
+	types, err := overlay(types)
+	if err != nil {
+		return nil, err
+	}
+	var sizes []pricedSize
+	for i, shape := range shapes {
+		if c.types[shape] = types[i]; fits(claim, types[i]) {
+			sizes = append(sizes, c.sizesOf(shape, specs)...)
+		}
+	}
+	slices.SortStableFunc(sizes, func(a, b pricedSize) int { return cmp.Compare(a.price, b.price) })
+	for _, size := range sizes {
+		c.Sizes = append(c.Sizes, size.Size)
+	}
+	return c, nil
+}
+
+// sizesOf lists the platforms on which the claim accepts a shape.
+func (c *Choice) sizesOf(shape instancetype.Shape, specs []offeringSpec) []pricedSize {
+	var sizes []pricedSize
+	ceiling := math.Inf(1)
+	for _, platform := range platformsOf(c.nodeClass) {
+		labels, accepted := c.offeringLabels(shape, platform)
+		spec := offeringSpec{platform: platform, reserved: labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeReserved}
+		price := c.types[shape].Offerings[slices.Index(specs, spec)].Price
+		if !accepted || price >= ceiling {
+			continue
+		}
+		sizes = append(sizes, pricedSize{launchtemplate.NewSize(shape, platform), price})
+		// Where no sled takes an instance that asks for no platform, none takes one that does.
+		// So a platform is worth asking for only if an overlay has made it cheaper.
+		if platform == anyPlatform {
+			ceiling = price
+		}
+	}
+	return sizes
+}
+
+// InstanceType is what a node of that size is expected to offer, with overlays applied.
+func (c *Choice) InstanceType(size launchtemplate.Size) *karpcloud.InstanceType {
+	if instanceType, found := c.types[size.Shape()]; found {
+		return instanceType
+	}
+	// An earlier call made the instance, from another catalogue.
+	return instancetype.New(c.nodeClass, size.Shape(), nil)
 }
 
 // Labels are those of the claim's node, if it has that size.
@@ -64,9 +116,9 @@ func (c *Choice) offeringLabels(shape instancetype.Shape, platform v1alpha1.CPUP
 	return onDemand, accepts(c.requirements, onDemand)
 }
 
-// fits ignores requests for resources that no shape has, such as those that a NodeOverlay adds.
-func fits(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, shape instancetype.Shape) bool {
-	allocatable := instancetype.New(nodeClass, shape, nil).Allocatable()
+// fits ignores requests for resources that the type does not have. Only a claim made by hand lists such a type.
+func fits(claim *karpv1.NodeClaim, instanceType *karpcloud.InstanceType) bool {
+	allocatable := instanceType.Allocatable()
 	requests := maps.Clone(claim.Spec.Resources.Requests)
 	for name := range requests {
 		if _, known := allocatable[name]; !known {

@@ -23,8 +23,10 @@ import (
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nodepoolcheck"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
@@ -48,6 +50,8 @@ type Config struct {
 	Quota       *capacity.QuotaTracker
 	Unavailable *capacity.UnavailableOfferings
 	Clock       clock.Clock
+	// Overlays is nil while the gate NodeOverlay is off.
+	Overlays Overlays
 }
 
 // Provider answers from memory: once the zone is known, it sends no request to the rack.
@@ -73,15 +77,33 @@ func NewProvider(cfg Config) *Provider {
 	return &Provider{Config: cfg, caches: cache.NewExpiringWithClock(cfg.Clock), activity: map[string]activity{}}
 }
 
-// InstanceTypes lists every shape, with those unavailable that the quota or a back-off rules out.
+// InstanceTypes lists every shape, with those unavailable that the quota or a back-off rules out. No overlay is applied.
 func (p *Provider) InstanceTypes(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) ([]*karpcloud.InstanceType, error) {
-	where, err := p.topology(ctx, nodePool.Name)
+	types, now, err := p.cached(ctx, nodePool, nodeClass)
 	if err != nil {
 		return nil, err
 	}
+	return types.list(now), nil
+}
+
+// Describe returns the instance types that Karpenter plans with, and why each offering that cannot be launched cannot.
+func (p *Provider) Describe(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) (providerstatus.NodePool, error) {
+	types, now, err := p.cached(ctx, nodePool, nodeClass)
+	if err != nil {
+		return providerstatus.NodePool{}, err
+	}
+	overlaid, err := p.Overlay(nodePool.Name, nodeClass, types.list(now))
+	return providerstatus.NodePool{InstanceTypes: overlaid, Unavailable: types.reasons(now)}, err
+}
+
+func (p *Provider) cached(ctx context.Context, nodePool *karpv1.NodePool, nodeClass *v1alpha1.OxideNodeClass) (*instanceTypeCache, *limits, error) {
+	where, err := p.topology(ctx, nodePool.Name)
+	if err != nil {
+		return nil, nil, err
+	}
 	now, err := p.limits(ctx, nodePool, nodeClass)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	cached, _ := p.caches.Get(nodePool.UID)
 	types, found := cached.(*instanceTypeCache)
@@ -89,7 +111,7 @@ func (p *Provider) InstanceTypes(ctx context.Context, nodePool *karpv1.NodePool,
 		types = newInstanceTypeCache(nodeClass, where, p.Catalogue.Entries(now.inUse...))
 	}
 	p.caches.Set(nodePool.UID, types, cacheLife)
-	return types.list(now), nil
+	return types, now, nil
 }
 
 // Choose returns the offerings that satisfy a claim, or a *capacity.Refusal if none does.
@@ -98,11 +120,41 @@ func (p *Provider) Choose(ctx context.Context, claim *karpv1.NodeClaim, nodeClas
 	if err != nil {
 		return nil, err
 	}
-	choice := newChoice(claim, nodeClass, where, p.Catalogue.Entries())
+	if err := p.refuseFalseLabels(ctx, claim); err != nil {
+		return nil, err
+	}
+	choice, err := newChoice(claim, nodeClass, where, p.Catalogue.Entries(), func(types []*karpcloud.InstanceType) ([]*karpcloud.InstanceType, error) {
+		return p.Overlay(where.nodePool, nodeClass, types)
+	})
+	if err != nil {
+		return nil, err
+	}
 	if len(choice.Sizes) == 0 {
 		return nil, capacity.Refuse(capacity.NoShape, "OxideNodeClass "+nodeClass.Name)
 	}
 	return choice, nil
+}
+
+// refuseFalseLabels stops the claims that no scheduler has planned: a static NodePool's, and those made by hand.
+// It judges the NodePool if there is one, since a claim also carries its pods' requirements.
+func (p *Provider) refuseFalseLabels(ctx context.Context, claim *karpv1.NodeClaim) error {
+	nodePool := &karpv1.NodePool{}
+	if name := claim.Labels[karpv1.NodePoolLabelKey]; name == "" {
+		nodePool.Spec.Template.Spec.Requirements = claim.Spec.Requirements
+	} else if err := p.Kube.Get(ctx, client.ObjectKey{Name: name}, nodePool); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("reading NodePool %s: %w", name, err)
+	}
+	if refusal := falseLabelsOf(nodePool); refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
+func falseLabelsOf(nodePool *karpv1.NodePool) *capacity.Refusal {
+	if problems := nodepoolcheck.FalseLabels(nodePool); len(problems) > 0 {
+		return capacity.Refuse(capacity.NoShape, problems[0].Message)
+	}
+	return nil
 }
 
 // RecordLaunch notes that a launch of the NodePool has succeeded.
@@ -158,7 +210,7 @@ func (p *Provider) limits(ctx context.Context, nodePool *karpv1.NodePool, nodeCl
 	template := launchtemplate.New(nodeClass, ownership.Mark{UID: nodePool.UID})
 	now := &limits{
 		nodePool: nodePool.Name, template: template, headroom: p.Quota.Headroom(), backoffs: p.Unavailable.Backoffs(),
-		inUse: usage.shapes, freedStorage: usage.freedStorage(template.Need(launchtemplate.Size{}).Storage),
+		falseLabels: falseLabelsOf(nodePool), inUse: usage.shapes, freedStorage: usage.freedStorage(template.Need(launchtemplate.Size{}).Storage),
 	}
 	// A node frees its place on a sled and its addresses too, which may cure a refusal. But while the last
 	// node that was removed has no replacement, removing more would only empty the NodePool.

@@ -1,6 +1,7 @@
 package offering
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -42,15 +43,11 @@ func (p *Provider) CheckReplacement(ctx context.Context, claim *karpv1.NodeClaim
 		return ReplacementCheck{}, err
 	}
 	size := launchtemplate.NewSize(shape, v1alpha1.CPUPlatform(claim.Labels[v1alpha1.LabelCPUPlatform]))
-	check := ReplacementCheck{
-		Shortage:      now.headroom.Shortage(nodePool.Name, now.template.Need(size)),
+	return ReplacementCheck{
+		Shortage:      cmp.Or(now.falseLabels, now.headroom.Shortage(nodePool.Name, now.template.Need(size)), now.template.Unavailable(now.backoffs, size)),
 		FitsAfter:     now.fitsAfterRemoval(size),
 		ReservationID: topology{nodePool: nodePool.Name}.reservationID(shape),
-	}
-	if check.Shortage == nil {
-		check.Shortage = now.template.Unavailable(now.backoffs, size)
-	}
-	return check, nil
+	}, nil
 }
 
 // RecordRemoval keeps the quota of a reserved node that is being rolled or repaired for its replacement,

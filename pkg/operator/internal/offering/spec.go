@@ -3,6 +3,7 @@ package offering
 import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
@@ -96,6 +97,15 @@ func (t topology) offeringLabels(shape instancetype.Shape, spec offeringSpec) ma
 		labels[karpv1.CapacityTypeLabelKey], labels[v1alpha1.LabelReservationID] = karpv1.CapacityTypeReserved, t.reservationID(shape)
 	}
 	return labels
+}
+
+// offerings has one for each spec, none of them available.
+func (t topology) offerings(entry instancetype.Entry, specs []offeringSpec) karpcloud.Offerings {
+	offerings := make(karpcloud.Offerings, len(specs))
+	for i, spec := range specs {
+		offerings[i] = &karpcloud.Offering{Requirements: t.offeringRequirements(entry.Shape, spec), Price: entry.Price}
+	}
+	return offerings
 }
 
 func (t topology) offeringRequirements(shape instancetype.Shape, spec offeringSpec) scheduling.Requirements {
