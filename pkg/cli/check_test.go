@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
@@ -29,6 +30,7 @@ func TestCheckPassesAHealthyCluster(t *testing.T) {
 	rules := slices.DeleteFunc(w.Rack.State().Firewall["default"], func(r rack.FirewallRule) bool { return r.Name == "allow-ssh" })
 	w.must(w.Rack.SetFirewall("default", rules))
 	w.addRule("https", "", "443")
+	w.publishForCheck(options.FeatureGates{}, nodePool("default"))
 
 	w.run("check", "--strict").want(exitOK, "0 failures, 0 warnings", "kube-proxy in nftables mode",
 		"Secret kube-system/oxide-credentials is viewer on the silo and limited_collaborator on the project", "expires in 90d")

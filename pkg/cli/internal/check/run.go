@@ -34,6 +34,7 @@ type facts struct {
 	events    cluster.Events
 	eventsErr error
 	now       time.Time
+	karpenter karpenterFacts
 	// providerTooOld is set if the provider cannot heed a pause.
 	providerTooOld bool
 }
@@ -49,6 +50,7 @@ func (c Checker) Run(ctx context.Context) Report {
 		return report
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
+	report.add(f.nodePools(), f.features(), f.ipv6())
 	report.add(f.pause(), f.breakers(), f.heldNodes(), f.dataDisks(projectRead))
 	return report
 }
@@ -63,6 +65,7 @@ func (c Checker) readCluster(ctx context.Context, f *facts) error {
 	}
 	f.events, f.eventsErr = cluster.ReadEvents(ctx, kube)
 	f.providerTooOld = pausing.IsTooOld(ctx, kube, f.installed.Provider)
+	f.karpenter = readKarpenter(ctx, kube)
 	f.Cluster, err = cluster.Read(ctx, kube)
 	return err
 }
