@@ -29,11 +29,8 @@ const (
 func Advise(rules []oxide.FirewallRule, opening Opening, holder Host, reserved servicespec.PortRanges) []Warning {
 	rules = slices.DeleteFunc(slices.Clone(rules), func(rule oxide.FirewallRule) bool { return !appliesTo(rule, holder) })
 	var warnings []Warning
-	closed := slices.DeleteFunc(slices.Clone(opening.Ports), func(port servicespec.Port) bool {
-		return len(admitting(rules, rangesOf(port), opening.isFromClients)) > 0
-	})
-	if len(closed) > 0 {
-		warnings = append(warnings, closedWarning(opening, holder, closed))
+	if closed := opening.closedBy(rules); len(closed) > 0 {
+		warnings = append(warnings, closedWarning(rules, opening, holder, closed))
 	}
 	if names := admitting(rules, rangesOf(opening.Ports...), isFromAnywhere); len(names) > 0 && len(opening.Sources) > 0 && !slices.ContainsFunc(opening.Sources, isEverything) {
 		warnings = append(warnings, Warning{ReasonWiderThanSpec, fmt.Sprintf(
@@ -48,13 +45,27 @@ func Advise(rules []oxide.FirewallRule, opening Opening, holder Host, reserved s
 	return warnings
 }
 
-// closedWarning suggests rules that target the whole VPC, because nobody will point them at the next holder.
-func closedWarning(opening Opening, holder Host, closed []servicespec.Port) Warning {
-	if opening.Mode != servicespec.FirewallNone {
-		return Warning{ReasonClosed, fmt.Sprintf("A firewall rule of VPC %s denies ports %v", holder.VPC, closed)}
+func (o Opening) closedBy(rules []oxide.FirewallRule) []servicespec.Port {
+	return slices.DeleteFunc(slices.Clone(o.Ports), func(port servicespec.Port) bool {
+		return len(admitting(rules, rangesOf(port), o.isFromClients)) > 0
+	})
+}
+
+// closedWarning blames a denial only for ports that the missing rules would not open.
+// It suggests rules that target the whole VPC, because nobody will point them at the next holder.
+func closedWarning(rules []oxide.FirewallRule, opening Opening, holder Host, closed []servicespec.Port) Warning {
+	missing := opening.allow("in", closed, opening.sources(), []oxide.FirewallEndpoint{{Type: oxide.EndpointVPC, Value: holder.VPC}})
+	switch denied := opening.closedBy(slices.Concat(rules, missing)); {
+	case len(denied) > 0:
+		return Warning{ReasonClosed, fmt.Sprintf("A firewall rule of VPC %s denies ports %v", holder.VPC, denied)}
+	case opening.Mode != servicespec.FirewallNone:
+		return Warning{ReasonClosed, fmt.Sprintf(
+			"No firewall rule of VPC %s lets traffic in to ports %v, though the firewall mode is %s. The CCM has not written its rule: "+
+				"see whether it runs with that mode, whether its token has the collaborator role, and what the Service's Events say.",
+			holder.VPC, closed, opening.Mode)}
 	}
 	var texts []string
-	for _, rule := range opening.allow("in", closed, opening.sources(), []oxide.FirewallEndpoint{{Type: oxide.EndpointVPC, Value: holder.VPC}}) {
+	for _, rule := range missing {
 		rule.Description = "Traffic to Service " + opening.Owner.Name
 		// A rule is plain strings and numbers, which always marshal.
 		text, _ := json.Marshal(rule)

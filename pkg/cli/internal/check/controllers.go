@@ -104,11 +104,14 @@ func (f *facts) compareMarks(found *findings) {
 			others[mark.Cluster] = append(others[mark.Cluster], "Node "+n.Node.Name)
 		}
 	}
-	for i := range f.Services {
-		for _, ip := range f.inventory.FloatingIPs {
-			if mark, ok := ownership.ParseMark(ip.Description); ok && mark.Cluster != id && mark.UID == f.Services[i].UID {
-				others[mark.Cluster] = append(others[mark.Cluster], "Service "+mark.Name)
-			}
+	for _, address := range f.inventory.Addresses() {
+		mark, ok := ownership.ParseMark(address.Description)
+		// Another cluster may share an address under the same namespace and key, but then no Service here shows it.
+		_, _, sharedKey := servicespec.SplitName(mark)
+		if ok && mark.Cluster != id && slices.ContainsFunc(f.Services, func(service corev1.Service) bool {
+			return servicespec.IsOwner(&service, mark) && (sharedKey == "" || cluster.HasAddress(&service, address))
+		}) {
+			others[mark.Cluster] = append(others[mark.Cluster], cluster.OwnerName(mark))
 		}
 	}
 	for _, other := range slices.Sorted(maps.Keys(others)) {

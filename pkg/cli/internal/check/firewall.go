@@ -28,7 +28,7 @@ var sensitivePorts = servicespec.PortRanges{
 	{First: kubeletPort, Last: kubeletPort, Protocol: corev1.ProtocolTCP},
 }
 
-// firewallCheck asks whether nodes can reach each other, and what the rules let in through each floating IP.
+// firewallCheck asks whether nodes can reach each other, and what the rules let in through each address.
 // It uses the CCM's own reading of the rules, so that the two never disagree.
 type firewallCheck struct{ *facts }
 
@@ -40,10 +40,11 @@ func (f firewallCheck) run() []Finding {
 				"no rule lets nodes in subnet %s reach each other on ports %d and %d", subnet.Path(), apiServerPort, kubeletPort)
 		}
 	}
+	addresses := f.inventory.Addresses()
 	for i := range f.Services {
-		for _, ip := range f.inventory.FloatingIPs {
-			if cluster.HasAddress(&f.Services[i], ip) {
-				f.judgeService(&found, &f.Services[i], ip)
+		for _, address := range addresses {
+			if cluster.HasAddress(&f.Services[i], address) {
+				f.judgeService(&found, &f.Services[i], address)
 			}
 		}
 	}
@@ -90,9 +91,9 @@ func (f firewallCheck) isOpenWithin(subnet project.Subnet) bool {
 	return !slices.ContainsFunc(firewallrules.Advise(rules, opening, node, nil), func(w firewallrules.Warning) bool { return w.Reason == firewallrules.ReasonClosed })
 }
 
-func (f firewallCheck) judgeService(found *findings, service *corev1.Service, ip oxide.FloatingIP) {
-	instance, held := f.inventory.Instance(ip.InstanceID)
-	nic, subnet, plugged := f.network.Primary(ip.InstanceID)
+func (f firewallCheck) judgeService(found *findings, service *corev1.Service, address project.Address) {
+	instance, held := f.inventory.Instance(address.InstanceID)
+	nic, subnet, plugged := f.network.Primary(address.InstanceID)
 	if !held || !plugged {
 		return
 	}
@@ -103,7 +104,12 @@ func (f firewallCheck) judgeService(found *findings, service *corev1.Service, ip
 		Mode:  min(f.installed.FirewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges,
 	}
 	holder := firewallrules.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
-	for _, warning := range firewallrules.Advise(f.inventory.Rules[subnet.VPC], opening, holder, sensitivePorts) {
+	exposable := sensitivePorts
+	if address.Routed {
+		// The node's own ports do not answer on a routed address.
+		exposable = nil
+	}
+	for _, warning := range firewallrules.Advise(f.inventory.Rules[subnet.VPC], opening, holder, exposable) {
 		switch warning.Reason {
 		case firewallrules.ReasonClosed:
 			problem, remedy, _ := strings.Cut(warning.Message, ". ")

@@ -10,7 +10,6 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -89,19 +88,4 @@ func (f *facts) builtIns() []Finding {
 		found.add(Failure, setting+where, "%s runs ServiceLB, which overwrites the status of every LoadBalancer Service: %s", family, output.Some(serviceLB))
 	}
 	return found.orOK("the distribution runs no cloud controller or ServiceLB of its own")
-}
-
-func (f *facts) proxy() []Finding {
-	const verify = "Connect to a LoadBalancer Service from outside: the proxy must serve the private IP in the Service's status."
-	switch proxy := f.Proxy(); {
-	case proxy.Name == "":
-		return one("service-proxy", Warning, verify, "found no kube-proxy, the only service proxy that has been tried with floating IPs")
-	case proxy.Name != cluster.KubeProxy:
-		return one("service-proxy", Warning, verify, "%s replaces kube-proxy, and has not been tried with floating IPs", proxy.Name)
-	case proxy.Mode == "ipvs":
-		return one("service-proxy", Failure, "Set kube-proxy's mode to nftables or iptables before you create a LoadBalancer Service.",
-			"kube-proxy runs in IPVS mode, which would bind a holder's private IP on every node")
-	default:
-		return one("service-proxy", OK, "", "kube-proxy in %s mode", proxy.Mode)
-	}
 }

@@ -49,7 +49,7 @@ func (c Checker) Run(ctx context.Context) Report {
 		report.add(one("cluster", Failure, "Check --kubeconfig and --context, and that your user may read the whole cluster.", "%v", clusterErr))
 		return report
 	}
-	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), f.proxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
+	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), addressCheck{&f}.serviceProxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
 	report.add(f.nodePools(), f.features(), f.ipv6())
 	report.add(f.pause(), f.breakers(), f.heldNodes(), f.dataDisks(projectRead))
 	return report
@@ -99,11 +99,14 @@ func (c Checker) checkRack(ctx context.Context, f *facts, report *Report) bool {
 	utilization, quotaErr := rack.UtilizationView(ctx)
 	images, imagesErr := project.Images(ctx, rack)
 	pools, poolsErr := project.Pools(ctx, rack)
+	subnetPools, subnetPoolsErr := project.SubnetPools(ctx, rack)
 	report.add(
 		unless("quota", quotaErr, func() []Finding { return judgeQuota(utilization) }),
 		unless("images", imagesErr, func() []Finding { return judgeImages(images) }),
 		unless("subnets", networkErr, func() []Finding { return judgeSubnets(f.network, f.NodeClasses) }),
 		unless("pools", poolsErr, func() []Finding { return judgePools(pools) }),
+		addressCheck{f}.subnetPools(subnetPools, subnetPoolsErr),
+		unless("switch", errors.Join(inventoryErr, networkErr), addressCheck{f}.switchEntries),
 		unless("firewall", errors.Join(inventoryErr, networkErr), firewallCheck{f}.run))
 	return inventoryErr == nil
 }

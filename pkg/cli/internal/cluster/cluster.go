@@ -21,7 +21,6 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -169,23 +168,4 @@ func Name(object client.Object) string {
 		return object.GetName()
 	}
 	return object.GetNamespace() + "/" + object.GetName()
-}
-
-// HasAddress reports whether a Service's status shows a floating IP.
-func HasAddress(service *corev1.Service, ip oxide.FloatingIP) bool {
-	return slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool {
-		return in.IP == ip.IP.String()
-	})
-}
-
-// oxideCCMClusterName is the default --cluster-name, with which Oxide's own CCM begins the name of an address.
-const oxideCCMClusterName = "kubernetes"
-
-// IsBorrowed reports whether a Service uses an address that was not made for it. One that has the description
-// or the name that Oxide's own CCM gives goes with its Service, marked or not.
-func IsBorrowed(service *corev1.Service, ip oxide.FloatingIP) bool {
-	mark, marked := ownership.ParseMark(ip.Description)
-	byName := service.Annotations[string(servicespec.FloatingIPName)] != ""
-	inherited := ip.Description == servicespec.LegacyDescription || (!marked && ip.Name == servicespec.LegacyName(oxideCCMClusterName, service.Namespace, service.Name))
-	return HasAddress(service, ip) && mark.Name != Name(service) && (byName || !inherited)
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -87,13 +88,23 @@ func (c Cluster) BuiltIns() (cloudController, serviceLB []string) {
 // Proxy is what turns a Service's address into a pod's. Its name is empty if none was found.
 type Proxy struct{ Name, Mode string }
 
-// KubeProxy is the name of Kubernetes' own Proxy.
-const KubeProxy = "kube-proxy"
+// The names of the proxies that are recognised. KubeProxy is Kubernetes' own.
+const (
+	KubeProxy  = "kube-proxy"
+	KubeRouter = "kube-router"
+	Cilium     = "Cilium"
+)
 
 // Proxy recognises the service proxy.
 func (c Cluster) Proxy() Proxy {
 	if key, found := c.ciliumConfig(); found && slices.Contains([]string{"true", "strict"}, c.Settings[key]["kube-proxy-replacement"]) {
-		return Proxy{Name: "Cilium"}
+		return Proxy{Name: Cilium}
+	}
+	// Its service proxy is on unless it is turned off, whether or not kube-proxy runs too.
+	if router := c.daemonSet(KubeRouter); router != nil {
+		if on, err := strconv.ParseBool(containerFlag(router.Spec.Template, "run-service-proxy")); on || err != nil {
+			return Proxy{KubeRouter, "ipvs"}
+		}
 	}
 	if daemonSet := c.daemonSet(KubeProxy); daemonSet != nil {
 		var config struct{ Mode string }

@@ -16,28 +16,26 @@ import (
 
 // Inventory is all that a project has of the kinds that a cluster can own, whoever owns it. Lists are sorted by name.
 type Inventory struct {
-	Instances   []oxide.Instance
-	Disks       []oxide.Disk
-	FloatingIPs []oxide.FloatingIP
-	Groups      []oxide.AntiAffinityGroup
+	Instances       []oxide.Instance
+	Disks           []oxide.Disk
+	FloatingIPs     []oxide.FloatingIP
+	ExternalSubnets []oxide.ExternalSubnet
+	Groups          []oxide.AntiAffinityGroup
 	// Rules holds the firewall rules by the name of their VPC.
 	Rules map[string][]oxide.FirewallRule
 }
 
 // ReadInventory lists everything, or fails.
 func ReadInventory(ctx context.Context, rack *oxide.Client) (Inventory, error) {
-	var (
-		inv Inventory
-		err error
-	)
+	inv, err := ReadAddresses(ctx, rack)
+	if err != nil {
+		return Inventory{}, err
+	}
 	if inv.Instances, err = byName(rack.InstanceList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing instances: %w", err)
 	}
 	if inv.Disks, err = byName(rack.DiskList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing disks: %w", err)
-	}
-	if inv.FloatingIPs, err = byName(rack.FloatingIPList(ctx)); err != nil {
-		return Inventory{}, fmt.Errorf("listing floating IPs: %w", err)
 	}
 	if inv.Groups, err = byName(rack.AntiAffinityGroupList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing anti-affinity groups: %w", err)

@@ -144,7 +144,7 @@ func groupNodes(nodes []cluster.NodeInstance) []NodeGroup {
 
 func (f Facts) addresses(nodes []cluster.NodeInstance) []Address {
 	addresses := []Address{}
-	for _, ip := range f.Inventory.FloatingIPs {
+	for _, ip := range f.Inventory.Addresses() {
 		mark, marked := ownership.Ours(ip.Description, f.ClusterID, ownership.Service)
 		address := Address{IP: ip.IP.String(), Name: ip.Name, Service: mark.Name, Ownership: "owned"}
 		address.Holder, address.Note = f.holder(ip, nodes)
@@ -168,7 +168,7 @@ func (f Facts) addresses(nodes []cluster.NodeInstance) []Address {
 	return addresses
 }
 
-func (f Facts) holder(ip oxide.FloatingIP, nodes []cluster.NodeInstance) (name, note string) {
+func (f Facts) holder(ip project.Address, nodes []cluster.NodeInstance) (name, note string) {
 	instance, held := f.Inventory.Instance(ip.InstanceID)
 	i := slices.IndexFunc(nodes, func(m cluster.NodeInstance) bool { return m.Instance.ID == ip.InstanceID })
 	switch {

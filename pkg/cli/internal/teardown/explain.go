@@ -17,6 +17,11 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 )
 
+const (
+	afterServices = "goes after the Services"
+	notDeleted    = "has not been deleted yet"
+)
+
 // diagnostics is what the cluster can say about an object that will not go.
 type diagnostics struct {
 	cluster.Owners
@@ -54,8 +59,9 @@ func explain(ctx context.Context, kube client.Reader, remaining []Item) ([]Item,
 	for i, item := range explained {
 		explained[i].Reason = cmp.Or(item.Reason, reasons[item.ID])
 		if explained[i].Reason == "" && item.Owner != "" {
-			explained[i].Reason = "goes with " + item.Owner
+			explained[i].Reason, explained[i].follows = "goes with "+item.Owner, true
 		}
+		explained[i].follows = explained[i].follows || explained[i].Reason == afterServices || explained[i].Reason == notDeleted
 	}
 	return explained, nil
 }
@@ -75,7 +81,7 @@ func readDiagnostics(ctx context.Context, kube client.Reader) (d diagnostics, er
 
 func (d diagnostics) waitsForServices() string {
 	if len(d.Services) > 0 {
-		return "goes after the Services"
+		return afterServices
 	}
 	return ""
 }
@@ -89,7 +95,7 @@ func notRunning(controller *cluster.Controller) string {
 
 func heldBy(object client.Object, controller string) string {
 	if object.GetDeletionTimestamp() == nil {
-		return "has not been deleted yet"
+		return notDeleted
 	}
 	return fmt.Sprintf("has the finalizer %s; see whether %s runs, and what it logs", strings.Join(object.GetFinalizers(), " and "), controller)
 }

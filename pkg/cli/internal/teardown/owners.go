@@ -12,11 +12,13 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // deleteOwners removes Services first, because the CCM may run on a node that is about to go. Then every
 // NodePool goes before any node does, so that no evicted pod finds a pool to grow.
-func (t *Teardown) deleteOwners(ctx context.Context, owners cluster.Owners) error {
+// Companions go with their Services, unless one was orphaned.
+func (t *Teardown) deleteOwners(ctx context.Context, owners cluster.Owners, companions []corev1.Service) error {
 	for i := range owners.Services {
 		if err := t.delete(ctx, Service, &owners.Services[i]); err != nil {
 			return err
@@ -24,6 +26,11 @@ func (t *Teardown) deleteOwners(ctx context.Context, owners cluster.Owners) erro
 	}
 	if len(owners.Services) > 0 {
 		return nil
+	}
+	for i := range companions {
+		if err := t.delete(ctx, Companion, &companions[i]); err != nil {
+			return err
+		}
 	}
 	for i := range owners.NodePools {
 		if err := t.delete(ctx, NodePool, &owners.NodePools[i]); err != nil {
@@ -36,6 +43,14 @@ func (t *Teardown) deleteOwners(ctx context.Context, owners cluster.Owners) erro
 		}
 	}
 	return nil
+}
+
+func readCompanions(ctx context.Context, kube client.Reader) ([]corev1.Service, error) {
+	var services corev1.ServiceList
+	if err := kube.List(ctx, &services, client.HasLabels{servicespec.CompanionOf}); err != nil {
+		return nil, fmt.Errorf("listing companions: %w", err)
+	}
+	return slices.DeleteFunc(services.Items, func(service corev1.Service) bool { return !servicespec.IsCompanion(&service) }), nil
 }
 
 func (t *Teardown) deleteClaim(ctx context.Context, claim *karpv1.NodeClaim) error {

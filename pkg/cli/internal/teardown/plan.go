@@ -20,7 +20,6 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -59,7 +58,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	plan.Delete = append(plan.Delete, objects...)
 	goes, kept := t.resources(now)
 	for _, item := range slices.Concat(now.inherited(), goes) {
-		owned := slices.ContainsFunc(objects, func(object Item) bool { return object.ID == string(item.mark.UID) })
+		owned := len(now.owners(item.mark)) > 0 || slices.ContainsFunc(objects, func(object Item) bool { return object.ID == string(item.mark.UID) })
 		if t.Kube != nil && !owned {
 			item.Owner += " (not in the cluster)"
 		}
@@ -134,7 +133,8 @@ type snapshot struct {
 	cluster.Safeguards
 	inventory project.Inventory
 	// foreign are the LoadBalancer Services that are not among the owners, as something else serves them.
-	foreign []corev1.Service
+	foreign    []corev1.Service
+	companions []corev1.Service
 }
 
 // readSnapshot reads the owners first: whatever they go on to make on the rack is then seen while they still are.
@@ -146,11 +146,15 @@ func (t *Teardown) readSnapshot(ctx context.Context) (now snapshot, err error) {
 		if now.Safeguards, err = cluster.ReadSafeguards(ctx, t.Kube); err != nil {
 			return snapshot{}, err
 		}
+		if now.companions, err = readCompanions(ctx, t.Kube); err != nil {
+			return snapshot{}, err
+		}
 	}
 	if now.inventory, err = project.ReadInventory(ctx, t.Rack); err != nil {
 		return snapshot{}, err
 	}
-	isServed := func(service corev1.Service) bool { return t.serves(&service, now.inventory.FloatingIPs) }
+	addresses := now.inventory.Addresses()
+	isServed := func(service corev1.Service) bool { return t.serves(&service, addresses) }
 	now.foreign = slices.DeleteFunc(slices.Clone(now.Services), isServed)
 	now.Services = slices.DeleteFunc(now.Services, func(service corev1.Service) bool { return !isServed(service) })
 	return now, nil
@@ -158,17 +162,21 @@ func (t *Teardown) readSnapshot(ctx context.Context) (now snapshot, err error) {
 
 // serves asks for a sign that a Service is the CCM's. Without it, a kubeconfig that points at another cloud's
 // cluster would cost that cluster all its load balancers.
-func (t *Teardown) serves(service *corev1.Service, ips []oxide.FloatingIP) bool {
-	owner := ownership.Mark{Cluster: t.ClusterID, Kind: ownership.Service, UID: service.UID}
+func (t *Teardown) serves(service *corev1.Service, addresses []project.Address) bool {
 	return meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition) != nil ||
 		(t.HasCCM && len(service.Status.LoadBalancer.Ingress) == 0) ||
-		slices.ContainsFunc(ips, func(ip oxide.FloatingIP) bool { return cluster.HasAddress(service, ip) || owner.Owns(ip.Description) })
+		slices.ContainsFunc(addresses, func(address project.Address) bool { return cluster.UsesAddress(service, address, t.ClusterID) })
 }
 
 func (s snapshot) objects() []Item {
 	var items []Item
 	for i := range s.Services {
 		items = append(items, objectItem(Service, &s.Services[i]))
+	}
+	for i := range s.companions {
+		item := objectItem(Companion, &s.companions[i])
+		item.Owner = string(Service) + " " + s.companions[i].Namespace + "/" + s.companions[i].Labels[servicespec.CompanionOf]
+		items = append(items, item)
 	}
 	for i := range s.NodePools {
 		items = append(items, objectItem(NodePool, &s.NodePools[i]))
@@ -187,28 +195,31 @@ func objectItem(kind Kind, object client.Object) Item {
 	return Item{Kind: kind, Name: cluster.Name(object), ID: string(object.GetUID())}
 }
 
+// owners returns the Services that a mark names: several, if they share an address.
+func (s snapshot) owners(mark ownership.Mark) []corev1.Service {
+	return slices.DeleteFunc(slices.Clone(s.Services), func(service corev1.Service) bool { return !servicespec.IsOwner(&service, mark) })
+}
+
 // asksToKeep covers a Service whose wish the CCM has not yet written into the mark.
 func (s snapshot) asksToKeep(mark ownership.Mark) bool {
-	for i := range s.Services {
-		if s.Services[i].UID == mark.UID {
-			wanted, _ := servicespec.Parse(&s.Services[i]) // A mistake in another setting does not undo this one.
-			return wanted.Keep
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.owners(mark), func(service corev1.Service) bool {
+		wanted, _ := servicespec.Parse(&service) // A mistake in another setting does not undo this one.
+		return wanted.Keep
+	})
 }
 
 // inherited lists the addresses from Oxide's own CCM that have no mark yet. A CCM frees them; the sweep never does.
 func (s snapshot) inherited() []Item {
 	var items []Item
-	for _, ip := range s.inventory.FloatingIPs {
-		_, marked := ownership.ParseMark(ip.Description)
-		for i := range s.Services {
-			if service := &s.Services[i]; !marked && cluster.HasAddress(service, ip) && !cluster.IsBorrowed(service, ip) {
-				item := addressItem(s.inventory, ip)
-				item.Owner, item.mark.UID = string(Service)+" "+cluster.Name(service), service.UID
-				items = append(items, item)
-			}
+	for _, address := range s.inventory.Addresses() {
+		_, marked := ownership.ParseMark(address.Description)
+		i := slices.IndexFunc(s.Services, func(service corev1.Service) bool {
+			return cluster.HasAddress(&service, address) && !cluster.IsBorrowed(&service, address)
+		})
+		if !marked && i >= 0 {
+			item := addressItem(s.inventory, address)
+			item.Owner, item.mark.UID = string(Service)+" "+cluster.Name(&s.Services[i]), s.Services[i].UID
+			items = append(items, item)
 		}
 	}
 	return items
@@ -216,10 +227,10 @@ func (s snapshot) inherited() []Item {
 
 func (s snapshot) borrowed() []Item {
 	var items []Item
-	for _, ip := range s.inventory.FloatingIPs {
+	for _, address := range s.inventory.Addresses() {
 		for i := range s.Services {
-			if service := &s.Services[i]; cluster.IsBorrowed(service, ip) {
-				items = append(items, addressItem(s.inventory, ip).because("borrowed by Service "+cluster.Name(service)))
+			if service := &s.Services[i]; cluster.IsBorrowed(service, address) {
+				items = append(items, addressItem(s.inventory, address).because("borrowed by Service "+cluster.Name(service)))
 			}
 		}
 	}

@@ -74,19 +74,45 @@ func printItems(page *output.Page, items []Item, more func(Item) []string) {
 }
 
 // ProgressTo writes a line whenever what remains has changed, and now and then when it has not.
+// Below it goes each reason to wait, once.
 func ProgressTo(w io.Writer, plan Plan) func(time.Duration, []Item) {
 	const width, heartbeat = 20, 30 * time.Second
 	var (
 		last   string
 		lastAt time.Duration
 	)
+	said := map[string]bool{}
 	return func(elapsed time.Duration, remaining []Item) {
-		summary := Summary(remaining)
-		if summary == last && elapsed-lastAt < heartbeat {
+		summary, waits := Summary(remaining), newWaits(remaining, said)
+		if summary == last && elapsed-lastAt < heartbeat && len(waits) == 0 {
 			return
 		}
 		last, lastAt = summary, elapsed
 		gone := max(len(plan.Delete)-len(remaining), 0)
 		fmt.Fprintf(w, "%6s  %s  %s left\n", elapsed.Round(time.Second), output.Bar(width, int64(gone), 0, int64(gone+len(remaining))), summary)
+		for _, wait := range waits {
+			fmt.Fprintf(w, "%6s  %s\n", "", output.Plain(wait))
+		}
 	}
+}
+
+// newWaits words the first few reasons that have not been said, each for all the items that have it, and notes them.
+func newWaits(remaining []Item, said map[string]bool) []string {
+	const most = 5
+	var waits []string
+	for _, item := range remaining {
+		key := string(item.Kind) + item.Reason
+		if item.Reason == "" || item.follows || said[key] || len(waits) == most {
+			continue
+		}
+		said[key] = true
+		var names []string
+		for _, other := range only(remaining, item.Kind) {
+			if other.Reason == item.Reason {
+				names = append(names, other.Name)
+			}
+		}
+		waits = append(waits, fmt.Sprintf("%s %s %s", item.Kind, output.Some(names), item.Reason))
+	}
+	return waits
 }

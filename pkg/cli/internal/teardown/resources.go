@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
@@ -18,6 +19,7 @@ type Kind string
 // The kinds, in the order in which they go.
 const (
 	Service   Kind = "Service"
+	Companion Kind = "companion"
 	NodePool  Kind = "NodePool"
 	NodeClaim Kind = "NodeClaim"
 	Address   Kind = "address"
@@ -28,7 +30,7 @@ const (
 	Pause     Kind = "pause"
 )
 
-var kinds = []Kind{Service, NodePool, NodeClaim, Address, Rule, Instance, Disk, Group, Pause}
+var kinds = []Kind{Service, Companion, NodePool, NodeClaim, Address, Rule, Instance, Disk, Group, Pause}
 
 // ownerKinds says which kind of owner a mark must name to count on each kind of resource.
 var ownerKinds = map[Kind]ownership.Kind{
@@ -54,12 +56,16 @@ type Item struct {
 	Detail string `json:"detail,omitempty"`
 	// InUse is set on an instance that runs, and on an address that one holds.
 	InUse bool `json:"inUse,omitempty"`
+	// Routed is set on an address that is an external subnet.
+	Routed bool `json:"routed,omitempty"`
 	// Data is set on a disk other than a boot disk.
 	Data bool `json:"data,omitempty"`
 	// Reason says why the item stays, or what blocks it.
 	Reason string `json:"reason,omitempty"`
 
 	mark ownership.Mark
+	// follows is set if the reason is only that something else goes first.
+	follows bool
 }
 
 func (i Item) key() string { return cmp.Or(i.ID, i.VPC+"/"+i.Name) }
@@ -74,15 +80,15 @@ func marked(inventory project.Inventory) []Item {
 	var items []Item
 	add := func(item Item, description string) {
 		if mark, ok := ownership.ParseMark(description); ok && item.Kind.counts(mark) {
-			item.mark, item.Owner = mark, string(mark.Kind)+" "+mark.Name
+			item.mark, item.Owner = mark, cluster.OwnerName(mark)
 			if item.Data = item.isDataDisk(); item.Data {
 				item.Detail += " data disk"
 			}
 			items = append(items, item)
 		}
 	}
-	for _, ip := range inventory.FloatingIPs {
-		add(addressItem(inventory, ip), ip.Description)
+	for _, address := range inventory.Addresses() {
+		add(addressItem(inventory, address), address.Description)
 	}
 	for _, vpc := range slices.Sorted(maps.Keys(inventory.Rules)) {
 		for _, rule := range inventory.Rules[vpc] {
@@ -101,9 +107,12 @@ func marked(inventory project.Inventory) []Item {
 	return items
 }
 
-func addressItem(inventory project.Inventory, ip oxide.FloatingIP) Item {
-	item := Item{Kind: Address, Name: ip.Name, ID: ip.ID, Detail: ip.IP.String()}
-	if holder, held := inventory.Instance(ip.InstanceID); held {
+func addressItem(inventory project.Inventory, address project.Address) Item {
+	item := Item{Kind: Address, Name: address.Name, ID: address.ID, Detail: address.IP.String(), Routed: address.Routed}
+	if address.Routed {
+		item.Detail += " (routed)"
+	}
+	if holder, held := inventory.Instance(address.InstanceID); held {
 		item.Detail += " on " + holder.Name
 		item.InUse = runs(holder)
 	}

@@ -14,7 +14,11 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
-const pollInterval = 2 * time.Second
+const (
+	pollInterval = 2 * time.Second
+	// explainInterval is longer, as an explanation reads every pod and Event.
+	explainInterval = 10 * time.Second
+)
 
 // Teardown is the removal of one cluster from one project.
 type Teardown struct {
@@ -33,7 +37,7 @@ type Teardown struct {
 	SkipDrain bool
 	// DeleteKeptDisks includes the data disks that had outlived their nodes before teardown began.
 	DeleteKeptDisks bool
-	// Progress is called with what remains after every look.
+	// Progress is called with what remains after every look. At the first, and then now and again, that has reasons.
 	Progress func(elapsed time.Duration, remaining []Item)
 }
 
@@ -77,7 +81,8 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 		result.Outcome = Done
 		return result, nil
 	}
-	for began := t.Clock.Now(); ; {
+	reporter := reporter{Teardown: t, began: t.Clock.Now()}
+	for {
 		state, err := t.advance(ctx, plan, confirmed)
 		if oxide.IsNoAccess(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 			return result, err
@@ -87,9 +92,9 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 		}
 		if state != nil {
 			result.Remaining = append([]Item{}, state.remaining...)
-			t.Progress(t.Clock.Since(began), state.remaining)
+			reporter.report(ctx, state)
 		}
-		if result.Outcome = t.outcome(ctx, state, began); result.Outcome == TimedOut {
+		if result.Outcome = t.outcome(ctx, state, reporter.began); result.Outcome == TimedOut {
 			result.Remaining, err = explain(ctx, t.Kube, result.Remaining)
 			if err != nil && result.LastError == "" {
 				result.LastError = err.Error()
@@ -103,6 +108,22 @@ func (t *Teardown) Run(ctx context.Context, plan Plan) (Result, error) {
 		case <-t.Clock.After(pollInterval):
 		}
 	}
+}
+
+// reporter passes each look on, and says what is waited for whenever a kind of object has gone or some time has passed.
+type reporter struct {
+	*Teardown
+	began, explainedAt time.Time
+	first              Kind
+}
+
+func (r *reporter) report(ctx context.Context, state *attempt) {
+	remaining := state.remaining
+	if len(remaining) > 0 && !state.blocked && (remaining[0].Kind != r.first || r.Clock.Since(r.explainedAt) >= explainInterval) {
+		r.first, r.explainedAt = remaining[0].Kind, r.Clock.Now()
+		remaining, _ = explain(ctx, r.Kube, remaining) // Without reasons it is still progress. A timeout reports the error.
+	}
+	r.Progress(r.Clock.Since(r.began), remaining)
 }
 
 func (t *Teardown) outcome(ctx context.Context, state *attempt, began time.Time) Outcome {
@@ -139,7 +160,7 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 	case state.blocked:
 		return state, nil
 	case len(objects) > 0:
-		return state, t.deleteOwners(ctx, now.Owners)
+		return state, t.deleteOwners(ctx, now.Owners, now.companions)
 	case len(resources) == 0 && now.StoredPause != nil:
 		// The pause holds back no person's deletion, and protects what is left if teardown stops half way.
 		if err := t.delete(ctx, Pause, now.StoredPause); err != nil {

@@ -68,7 +68,7 @@ func (s sweeper) step(ctx context.Context, item Item) error {
 	var err error
 	switch item.Kind {
 	case Address:
-		err = s.freeAddress(ctx, item.ID)
+		err = s.freeAddress(ctx, item)
 	case Rule:
 		err = s.removeRules(ctx, item.VPC)
 	case Instance:
@@ -84,24 +84,43 @@ func (s sweeper) step(ctx context.Context, item Item) error {
 	return err
 }
 
-func (s sweeper) freeAddress(ctx context.Context, id string) error {
-	ip, err := s.rack.FloatingIPView(ctx, id)
+func (s sweeper) freeAddress(ctx context.Context, item Item) error {
+	if item.Routed {
+		subnet, err := s.rack.ExternalSubnetView(ctx, item.ID)
+		if err != nil || !s.mayDelete(Address, subnet.Description) {
+			return err
+		}
+		if err := takeFrom(ctx, s, subnet.InstanceID, item.ID, s.rack.ExternalSubnetDetach); err != nil {
+			return err
+		}
+		return s.rack.ExternalSubnetDelete(ctx, item.ID)
+	}
+	ip, err := s.rack.FloatingIPView(ctx, item.ID)
 	if err != nil || !s.mayDelete(Address, ip.Description) {
 		return err
 	}
-	if ip.InstanceID != "" {
-		holder, err := s.rack.InstanceView(ctx, ip.InstanceID)
-		if err != nil {
-			return err
-		}
-		if runs(holder) && !s.force {
-			return permanentError(fmt.Sprintf("is in use on the running instance %s: pass --force to take it", holder.Name))
-		}
-		if _, err := s.rack.FloatingIPDetach(ctx, id); err != nil {
-			return fmt.Errorf("cannot be taken from %s: %w", holder.Name, err)
-		}
+	if err := takeFrom(ctx, s, ip.InstanceID, item.ID, s.rack.FloatingIPDetach); err != nil {
+		return err
 	}
-	return s.rack.FloatingIPDelete(ctx, id)
+	return s.rack.FloatingIPDelete(ctx, item.ID)
+}
+
+// takeFrom detaches an address of either kind from its holder, if it has one.
+func takeFrom[T any](ctx context.Context, s sweeper, holderID, addressID string, detach func(context.Context, string) (T, error)) error {
+	if holderID == "" {
+		return nil
+	}
+	holder, err := s.rack.InstanceView(ctx, holderID)
+	if err != nil {
+		return err
+	}
+	if runs(holder) && !s.force {
+		return permanentError(fmt.Sprintf("is in use on the running instance %s: pass --force to take it", holder.Name))
+	}
+	if _, err := detach(ctx, addressID); err != nil {
+		return fmt.Errorf("cannot be taken from %s: %w", holder.Name, err)
+	}
+	return nil
 }
 
 // removeRules writes back a VPC's rules, as read just now, without the cluster's.
