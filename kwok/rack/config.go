@@ -41,6 +41,8 @@ type Config struct {
 	FloatingIPs     []Address            `yaml:"floatingIPs"`
 	ExternalSubnets []ExternalSubnetSpec `yaml:"externalSubnets"`
 	FixedNodes      []FixedNode          `yaml:"fixedNodes"`
+	// OpenPorts, such as 443 or 5000-5010/udp, each get a rule in every VPC that lets anyone in.
+	OpenPorts []string `yaml:"openPorts"`
 	// OtherSwitchEntries is what the rack's other tenants hold of the switch's tables.
 	OtherSwitchEntries SwitchEntries `yaml:"otherSwitchEntries"`
 	// Seed makes IDs, tokens and placement repeatable. Zero picks a random seed.

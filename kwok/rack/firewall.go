@@ -77,6 +77,26 @@ func defaultRules(vpcName string) []FirewallRule {
 	}
 }
 
+// openPorts adds the rule that an administrator would write for a Service.
+func (nx *nexus) openPorts(text string) error {
+	ports, protocol, _ := strings.Cut(strings.ToLower(text), "/")
+	protocol = cmp.Or(protocol, "tcp")
+	for _, v := range nx.vpcs.byName {
+		rule := FirewallRule{
+			"open-" + protocol + "-" + ports, "", "enabled", "inbound", "allow", 65534, []FirewallHost{{"vpc", v.Name}},
+			FirewallFilters{Ports: []string{ports}, Protocols: []FirewallProtocol{{Type: protocol}}},
+		}
+		if !hasWord("tcp udp", protocol) || rule.check(v.Name) != nil {
+			return fmt.Errorf("%q is not a port or a range, such as 443 or 5000-5010/udp", text)
+		}
+		if err := nx.replaceRules(v, append(v.exportRules(), rule)); err != nil {
+			return err
+		}
+		v.firstRules = v.exportRules()
+	}
+	return nil
+}
+
 func viewFirewall(c *call) (any, error) {
 	v, err := c.queryVPC()
 	if err != nil {

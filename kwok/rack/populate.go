@@ -65,6 +65,7 @@ func populate(r *Rack) error {
 		each("images", cfg.Images, discardResult(r.AddImage)),
 		each("snapshots", cfg.Snapshots, nx.addSnapshot),
 		each("subnets", cfg.Subnets, func(spec Subnet) error { return nx.addSubnet(nx.project, spec) }),
+		each("openPorts", cfg.OpenPorts, nx.openPorts),
 		each("pools", cfg.Pools, nx.addPool),
 		each("subnetPools", cfg.SubnetPools, nx.addSubnetPools),
 		each("sshKeys", cfg.SSHKeys, nx.addSSHKey),

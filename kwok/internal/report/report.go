@@ -5,8 +5,10 @@
 package report
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -20,13 +22,14 @@ type Report struct {
 	Duration    Seconds `json:"durationSeconds"`
 	Checks      []Check `json:"expectations"`
 	// Peak holds the highest value of each figure, and Final the figures before anything was torn down.
-	Peak        Figures   `json:"peak"`
-	Final       Figures   `json:"final"`
-	LongestWait Seconds   `json:"longestPodWaitSeconds"`
-	Launched    int       `json:"nodesLaunched"`
-	Shapes      []Count   `json:"finalNodesByShape"`
-	Pending     []Pending `json:"pendingPods"`
-	Addresses   []Address `json:"addresses"`
+	Peak        Figures       `json:"peak"`
+	Final       Figures       `json:"final"`
+	LongestWait Seconds       `json:"longestPodWaitSeconds"`
+	Launched    int           `json:"nodesLaunched"`
+	Shapes      []Count       `json:"finalNodesByShape"`
+	Pending     []Pending     `json:"pendingPods"`
+	Addresses   []Address     `json:"addresses"`
+	Switch      []SwitchTable `json:"switch"`
 	// NodesDown and WorkloadsDown begin with the longest outage.
 	NodesDown     []Downtime `json:"nodesDown"`
 	WorkloadsDown []Downtime `json:"workloadsDown"`
@@ -106,17 +109,50 @@ type Pending struct {
 	Reasons []string `json:"reasons"`
 }
 
-// Address is what happened to a Service's address in one IP family.
+// Address is what happened to one of a Service's addresses. A shared address is listed for each Service.
 type Address struct {
 	Service string `json:"service"`
 	Family  string `json:"family"`
-	// IP is the last address that it had, or empty if it was never served.
+	// Number counts a Service's addresses of one family, from 1.
+	Number    int    `json:"number"`
+	SharedKey string `json:"sharedKey,omitempty"`
+	// IP is the last address that it had, and Type FloatingIP or Routed. Both are empty if it was never served.
 	IP          string  `json:"ip"`
+	Type        string  `json:"type"`
 	Moves       int     `json:"moves"`
 	LongestDown Seconds `json:"longestDownSeconds"`
 	// Problem says why it was down at the end.
 	Problem string `json:"problem,omitempty"`
 	Spans   []Span `json:"spans"`
+}
+
+// Label tells the address from the Service's others.
+func (a Address) Label() string {
+	if a.Number > 1 {
+		return fmt.Sprintf("%s #%d", a.Service, a.Number)
+	}
+	return a.Service
+}
+
+// Detail is the IP, with what is particular about it.
+func (a Address) Detail() string {
+	detail := cmp.Or(a.IP, "never served")
+	if a.Type == "Routed" {
+		detail += ", routed"
+	}
+	if a.SharedKey != "" {
+		detail += ", shared as " + a.SharedKey
+	}
+	return detail
+}
+
+// SwitchTable is the cluster's use of a table in the rack's switch, which all tenants share.
+type SwitchTable struct {
+	Name   string `json:"name"`
+	Size   int    `json:"size"`
+	Others int    `json:"others"`
+	Peak   int    `json:"peak"`
+	Final  int    `json:"final"`
 }
 
 // Span is a time during which a node served an address, or with no holder, during which none did.

@@ -21,7 +21,7 @@ func TestPageKeepsUsersTextAsTextAndLoadsNothing(t *testing.T) {
 	r := &Report{
 		Name: text, Description: text, Duration: 10, Steps: []Step{{1, text}}, Assumptions: []string{text},
 		Checks: []Check{{text, text, text, false}}, Pending: []Pending{{text, []string{text}}}, Samples: []Sample{{}, {At: 10}},
-		Addresses: []Address{{Service: text, Spans: []Span{{0, 10, text}}}}, Warnings: []Warning{{text, 1, text, text}},
+		Addresses: []Address{{Service: text, SharedKey: text, Spans: []Span{{0, 10, text}}}}, Warnings: []Warning{{text, 1, text, text}},
 		Skipped: []Skipped{{text, text, []string{text}}}, DataDisks: Disks{{text, text, DiskLost, 1, text}, {text, text, DiskKept, 0, ""}},
 	}
 	r.NodesDown = []Downtime{{Name: text, Outages: []Outage{{1, 2, 0, 1}}}}
@@ -55,11 +55,14 @@ func TestEveryFormSaysWhatWasDownAndLost(t *testing.T) {
 		NodesDown:     []Downtime{Downtime{Name: "node-a", Outcome: Removed, Outages: []Outage{{1, 3.2, 0, 1}, {10, 14.1, 0, 1}}}.Summed()},
 		WorkloadsDown: []Downtime{Downtime{Name: "Deployment ns/web", Outcome: Recovered, Outages: []Outage{{1, 2, 8, 9}, {3, 4, 7, 9}}}.Summed()},
 		DataDisks:     Disks{{"data-a", "node-a", DiskLost, 14, "its sled was expunged"}, {Name: "data-b", Fate: DiskAttached}},
+		Addresses:     []Address{{Service: "ns/dns", Number: 2, SharedKey: "dns", IP: "192.0.2.1", Type: "Routed"}},
+		Switch:        []SwitchTable{{"IPv4 NAT entries", 1024, 900, 31, 12}},
 	}
-	words := []string{"node-a", "4.1s", "6.3s", "1 removed", "7 of 9 up", "1 attached", "1 lost", "data-a", "at 14s: its sled was expunged"}
+	words := []string{"node-a", "4.1s", "6.3s", "1 removed", "7 of 9 up", "1 attached", "1 lost", "data-a", "at 14s: its sled was expunged",
+		"ns/dns #2", "192.0.2.1, routed, shared as dns", "IPv4 NAT entries", "others hold 900"}
 	for got, wants := range map[string][]string{
 		render(t, r.WriteSummary): words, render(t, r.WriteHTML): words,
-		render(t, r.WriteJSON): {`"longestDownSeconds": 4.1`, `"totalDownSeconds": 6.3`, `"fewestUp": 7`, `"fate": "lost"`, `"lostAtSeconds": 14`},
+		render(t, r.WriteJSON): {`"longestDownSeconds": 4.1`, `"totalDownSeconds": 6.3`, `"fewestUp": 7`, `"fate": "lost"`, `"lostAtSeconds": 14`, `"service": "ns/dns"`, `"peak": 31`},
 	} {
 		for _, want := range wants {
 			if !strings.Contains(got, want) {

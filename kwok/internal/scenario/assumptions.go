@@ -21,7 +21,11 @@ func (s *Scenario) Inputs() *report.Report {
 		fmt.Sprintf("The cluster has settled after %s without change, or %s while something is unfinished; the run ends after %s at most. "+
 			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, pollInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
-			settings(s.providerArgs()), settings(s.CCMArgs)))
+			settings(s.providerArgs()), settings(s.ccmArgs())))
+	if s.assumesFirewallMode() {
+		r.Assumptions = append(r.Assumptions, "The cloud controller manager opens Services' ports in the firewall, which by default it does not. "+
+			"If you write the rules yourself, list their ports in the rack's openPorts.")
+	}
 	r.Assumptions = append(r.Assumptions, s.sledAssumptions()...)
 	if len(s.LocalStorageClasses) > 0 {
 		r.Assumptions = append(r.Assumptions, "A volume of the class "+strings.Join(s.LocalStorageClasses, " or ")+" is tied to the node that first uses it.")
@@ -88,7 +92,9 @@ func (s *Scenario) rackAssumptions() []string {
 			"A guest takes %s to boot, and its node lease lasts %s.", l.API, l.DiskCreate, l.Start, l.Stop, l.Boot, cfg.NodeLease),
 		"Images: " + tally(state.Images, describeImage) + ".",
 		"Subnets: " + tally(cfg.Subnets, func(s rack.Subnet) string { return s.Name + " (" + cmp.Or(s.IPv4, "a /19") + ")" }) +
-			". IP pools: " + tally(cfg.Pools, describePool) + ".",
+			". IP pools: " + tally(cfg.Pools, describePool) + ". Subnet pools: " + tally(cfg.SubnetPools, describeSubnetPool) + ".",
+		fmt.Sprintf("Other tenants hold %d of the switch's %d IPv4 NAT entries. The firewall's own rules open SSH%s.",
+			cfg.OtherSwitchEntries.NATv4, rack.MaxNATEntries, strings.Join(append([]string{""}, cfg.OpenPorts...), ", ")),
 	}
 }
 
@@ -106,6 +112,10 @@ func describePool(pool rack.Pool) string {
 	if pool.Size > 0 {
 		return fmt.Sprintf("%s (%d addresses)", pool.Name, pool.Size)
 	}
+	return fmt.Sprintf("%s (%s)", pool.Name, cmp.Or(pool.CIDR, "thousands of addresses"))
+}
+
+func describeSubnetPool(pool rack.SubnetPool) string {
 	return fmt.Sprintf("%s (%s)", pool.Name, cmp.Or(pool.CIDR, "thousands of addresses"))
 }
 

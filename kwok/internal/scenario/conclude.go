@@ -26,6 +26,7 @@ func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error
 	result.LongestWait, result.Launched = report.ToSeconds(t.longestWait), len(t.launched)
 	result.Addresses, result.Steps, result.Samples = t.addresses.all, t.steps, t.allSamples()
 	result.NodesDown, result.WorkloadsDown, result.DataDisks = t.nodes.worstFirst(), t.workloads.worstFirst(), t.disks.sorted()
+	result.Switch = t.switchUse.used()
 	result.Shapes, result.Requests = shapes(r.view.rack.Instances), byOperation(r.cluster.Rack.Requests())
 	result.Assumptions = append(result.Assumptions, allocatables(r.view.nodes.Items)...)
 	if version, err := r.cluster.Clientset.Discovery().ServerVersion(); err == nil {
@@ -43,7 +44,7 @@ func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error
 			return nil, err
 		}
 	}
-	result.Checks = r.Expect.judge(o)
+	result.Checks = append(r.Expect.orDefault().judge(o), t.switchUse.overflows()...)
 	if !settled {
 		result.Checks = append(result.Checks, report.Check{Name: "timeout", Want: r.Timeout.String(), Got: "the steps were not done, or the cluster never settled"})
 	}
@@ -95,8 +96,18 @@ func (r *run) leaks(ctx context.Context) []string {
 		}
 	}
 	for _, address := range r.view.rack.FloatingIPs {
-		if r.timeline.addresses.kept[address.IP.String()] {
+		if r.timeline.addresses.kept[address.IP] {
 			left = slices.DeleteFunc(left, func(name string) bool { return name == "floating-ip "+address.Name })
+		}
+	}
+	for _, subnet := range r.view.rack.ExternalSubnets {
+		if r.timeline.addresses.kept[subnet.Subnet.Addr()] {
+			left = slices.DeleteFunc(left, func(name string) bool { return name == "external-subnet "+subnet.Name })
+		}
+	}
+	for _, service := range r.view.services.Items {
+		if isCompanion(&service) {
+			left = append(left, "companion "+service.Namespace+"/"+service.Name+" (in the cluster)")
 		}
 	}
 	return left

@@ -23,6 +23,7 @@ type expect struct {
 	MaxNodes           *int           `yaml:"maxNodes"`
 	MaxFinalNodes      *int           `yaml:"maxFinalNodes"`
 	MaxAddressDowntime *time.Duration `yaml:"maxAddressDowntime"`
+	ServicesServed     bool           `yaml:"servicesServed"`
 	NodesUpToDate      bool           `yaml:"nodesUpToDate"`
 	NodesReady         bool           `yaml:"nodesReady"`
 	NoDiskLost         bool           `yaml:"noDiskLost"`
@@ -41,6 +42,14 @@ func (e *expect) UnmarshalYAML(node *yaml.Node) error {
 		}
 	}
 	return nil
+}
+
+// orDefault keeps a scenario that expects nothing from passing whatever happens.
+func (e expect) orDefault() expect {
+	if e == (expect{}) {
+		return expect{MaxPendingPods: new(0), ServicesServed: true}
+	}
+	return e
 }
 
 // outcome is what expectations are judged by.
@@ -78,6 +87,10 @@ func (e expect) judge(o outcome) []report.Check {
 		met, got := o.addressesDownAtMost(*limit)
 		add("maxAddressDowntime", limit, met, got)
 	}
+	if e.ServicesServed {
+		met, got := o.addressesServed()
+		add("servicesServed", true, met, got)
+	}
 	if e.NodesUpToDate {
 		add("nodesUpToDate", true, o.final.NodesOutdated == 0, fmt.Sprint(o.final.NodesOutdated, " outdated at the end"))
 	}
@@ -114,21 +127,28 @@ func (o outcome) podsRanWithin(limit time.Duration) (met bool, got string) {
 	return o.longestWait <= limit, fmt.Sprintf("longest wait %s (%s)", report.ToSeconds(o.longestWait), o.longestWaiter)
 }
 
+func (o outcome) addressesServed() (met bool, got string) {
+	for _, address := range o.addresses {
+		if address.IP == "" {
+			return false, address.Label() + " was never served"
+		}
+		if address.Problem != "" {
+			return false, address.Label() + " was down at the end"
+		}
+	}
+	return true, "none was left unserved"
+}
+
 func (o outcome) addressesDownAtMost(limit time.Duration) (met bool, got string) {
 	if len(o.addresses) == 0 {
 		return false, "there never was a LoadBalancer Service"
 	}
-	for _, address := range o.addresses {
-		if address.IP == "" {
-			return false, address.Service + " was never served"
-		}
-		if address.Problem != "" {
-			return false, address.Service + " was down at the end"
-		}
+	if met, got = o.addressesServed(); !met {
+		return false, got
 	}
 	worst := slices.MaxFunc(o.addresses, func(a, b report.Address) int { return cmp.Compare(a.LongestDown, b.LongestDown) })
 	if worst.LongestDown == 0 {
 		return true, "none was seen down"
 	}
-	return worst.LongestDown <= report.ToSeconds(limit), fmt.Sprintf("longest %s (%s)", worst.LongestDown, worst.Service)
+	return worst.LongestDown <= report.ToSeconds(limit), fmt.Sprintf("longest %s (%s)", worst.LongestDown, worst.Label())
 }

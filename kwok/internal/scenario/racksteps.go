@@ -66,12 +66,25 @@ func (a *newImage) String() string {
 type sledLoss struct {
 	// Sled defaults to the one with the most vCPUs in use.
 	Sled *int `yaml:"sled"`
+	// HolderOf, such as service/web, picks the sled of that Service's holder instead.
+	HolderOf  string `yaml:"holderOf"`
+	Namespace string `yaml:"namespace"`
 	// Silent cuts the sled off without failing its instances.
 	Silent bool          `yaml:"silent"`
 	For    time.Duration `yaml:"for"`
+
+	service manifest.Object
 }
 
-func (a *sledLoss) prepare(s *Scenario, _ []manifest.Object) error {
+func (a *sledLoss) prepare(s *Scenario, known []manifest.Object) (err error) {
+	if a.HolderOf != "" || a.Namespace != "" {
+		if a.service, err = findObject(known, a.HolderOf, a.Namespace); err != nil {
+			return fmt.Errorf("holderOf: %w", err)
+		}
+		if a.service.GetKind() != "Service" || a.Sled != nil {
+			return errors.New("holderOf takes a Service, such as service/web, and does not go with sled")
+		}
+	}
 	scratch, err := s.scratchRack()
 	if err != nil {
 		return err
@@ -80,7 +93,10 @@ func (a *sledLoss) prepare(s *Scenario, _ []manifest.Object) error {
 }
 
 func (a *sledLoss) do(_ context.Context, r *run) error {
-	index := ptr.Deref(a.Sled, busiest(r.cluster.Rack.State().Sleds))
+	index, err := a.choose(r.view, r.cluster.Rack.State().Sleds)
+	if err != nil {
+		return err
+	}
 	if a.For > 0 {
 		r.later(a.For, fmt.Sprintf("sled %d returns", index), func() error { return r.cluster.Rack.RestoreSled(index) })
 	}
@@ -90,6 +106,23 @@ func (a *sledLoss) do(_ context.Context, r *run) error {
 	return r.cluster.Rack.LoseSled(index)
 }
 
+func (a *sledLoss) choose(v *view, sleds []rack.Sled) (int, error) {
+	if a.HolderOf == "" {
+		return ptr.Deref(a.Sled, busiest(sleds)), nil
+	}
+	live, problem := v.liveInstances(), noHolder
+	for _, state := range addressStates(v) {
+		if state.name != a.service.GetNamespace()+"/"+a.service.GetName() {
+			continue
+		}
+		if holder, held := live[state.address.instanceID]; held {
+			return holder.Sled, nil
+		}
+		problem = state.problem
+	}
+	return 0, fmt.Errorf("%s has no sled to lose: %s", a.service, problem)
+}
+
 func (a *sledLoss) String() string {
 	verb, sled, length := "lose", "the busiest sled", "good"
 	if a.Silent {
@@ -97,6 +130,9 @@ func (a *sledLoss) String() string {
 	}
 	if a.Sled != nil {
 		sled = fmt.Sprint("sled ", *a.Sled)
+	}
+	if a.HolderOf != "" {
+		sled = "the sled that holds " + a.service.String()
 	}
 	if a.For > 0 {
 		length = a.For.String()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -59,7 +60,7 @@ func (s *Scenario) Run(ctx context.Context, dir string, progress io.Writer) (*re
 	fmt.Fprintf(progress, "%s: starting the control plane, the rack and the controllers\n", s.Name)
 	c, err := cluster.Start(ctx, cluster.Options{
 		Dir: dir, Rack: &s.Rack.config, AnyJoin: true,
-		Provider: cluster.Extra{Args: s.providerArgs()}, CCM: cluster.Extra{Args: s.CCMArgs},
+		Provider: cluster.Extra{Args: s.providerArgs()}, CCM: cluster.Extra{Args: s.ccmArgs()},
 	})
 	if err != nil {
 		return nil, err
@@ -81,6 +82,18 @@ func (s *Scenario) Run(ctx context.Context, dir string, progress io.Writer) (*re
 // providerArgs undoes the simulator's quick refresh of NodeClasses, which would inflate the count of API calls.
 func (s *Scenario) providerArgs() []string {
 	return append([]string{"--nodeclass-refresh-interval=1m"}, s.ProviderArgs...)
+}
+
+// ccmArgs has the CCM open the firewall for a scenario that does not say how it is opened, as it would serve nothing.
+func (s *Scenario) ccmArgs() []string {
+	if !s.assumesFirewallMode() {
+		return s.CCMArgs
+	}
+	return append([]string{"--firewall-mode=Frontend"}, s.CCMArgs...)
+}
+
+func (s *Scenario) assumesFirewallMode() bool {
+	return len(s.Rack.config.OpenPorts) == 0 && !slices.ContainsFunc(s.CCMArgs, func(arg string) bool { return strings.HasPrefix(arg, "--firewall-mode") })
 }
 
 // getReady waits for the fixed nodes, or else Karpenter would launch nodes for pods that fit on them.

@@ -173,7 +173,7 @@ func (s *Scenario) Plan() []string {
 	for _, step := range s.Steps {
 		lines = append(lines, step.when()+": "+step.action.String())
 	}
-	for _, check := range s.Expect.judge(outcome{}) {
+	for _, check := range s.Expect.orDefault().judge(outcome{}) {
 		lines = append(lines, "expect "+check.Name+": "+check.Want)
 	}
 	return lines

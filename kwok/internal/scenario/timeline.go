@@ -22,6 +22,7 @@ type timeline struct {
 	launched         map[string]bool
 	nodes, workloads downtimes
 	disks            dataDisks
+	switchUse        switchUse
 
 	waiting      []waitingPod
 	waitingSince map[types.UID]time.Duration
@@ -59,6 +60,7 @@ func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
 	t.nodes.record(sample.At, nodes)
 	t.workloads.record(sample.At, workloadHealth(v, pods.runningByOwner))
 	t.disks.record(sample.At, v, nodes)
+	t.switchUse.record(v.rack.Switch)
 }
 
 // progressOf leaves out what a launch that is tried and refused again and again would keep changing.

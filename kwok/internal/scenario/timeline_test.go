@@ -72,7 +72,7 @@ func play(views ...*view) *timeline {
 func TestAddressIsDownUntilRackAndStatusAgree(t *testing.T) {
 	got := play(healthy(unserved), healthy(unserved), healthy(), healthy(addressMoved), healthy(addressMoved, statusMoved))
 	want := []report.Address{{
-		Service: "ns/web", Family: "IPv4", IP: "192.0.2.1", Moves: 1, LongestDown: 10,
+		Service: "ns/web", Family: "IPv4", Number: 1, Type: "FloatingIP", IP: "192.0.2.1", Moves: 1, LongestDown: 10,
 		Spans: []report.Span{{From: 0, To: 20}, {From: 20, To: 30, Holder: "a"}, {From: 30, To: 40}, {From: 40, To: 40, Holder: "b"}},
 	}}
 	if diff := cmp.Diff(want, got.addresses.all); diff != "" {
