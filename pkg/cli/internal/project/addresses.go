@@ -35,15 +35,23 @@ func (inv Inventory) Addresses() []Address {
 	return all
 }
 
-// ReadAddresses is ReadInventory for those who need only its Addresses.
-func ReadAddresses(ctx context.Context, rack *oxide.Client) (inv Inventory, err error) {
+// ReadAddresses is for those who need no more of an Inventory.
+func ReadAddresses(ctx context.Context, rack *oxide.Client) ([]Address, error) {
+	var inv Inventory
+	if err := inv.readAddresses(ctx, rack); err != nil {
+		return nil, err
+	}
+	return inv.Addresses(), nil
+}
+
+func (inv *Inventory) readAddresses(ctx context.Context, rack *oxide.Client) (err error) {
 	if inv.FloatingIPs, err = byName(rack.FloatingIPList(ctx)); err != nil {
-		return Inventory{}, fmt.Errorf("listing floating IPs: %w", err)
+		return fmt.Errorf("listing floating IPs: %w", err)
 	}
 	if inv.ExternalSubnets, err = byName(rack.ExternalSubnetList(ctx)); err != nil {
-		return Inventory{}, fmt.Errorf("listing external subnets: %w", err)
+		return fmt.Errorf("listing external subnets: %w", err)
 	}
-	return inv, nil
+	return nil
 }
 
 // SubnetPools lists the pools that a Service can take a routed address from.

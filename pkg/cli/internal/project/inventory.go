@@ -27,15 +27,18 @@ type Inventory struct {
 
 // ReadInventory lists everything, or fails.
 func ReadInventory(ctx context.Context, rack *oxide.Client) (Inventory, error) {
-	inv, err := ReadAddresses(ctx, rack)
-	if err != nil {
-		return Inventory{}, err
-	}
+	var (
+		inv Inventory
+		err error
+	)
 	if inv.Instances, err = byName(rack.InstanceList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing instances: %w", err)
 	}
 	if inv.Disks, err = byName(rack.DiskList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing disks: %w", err)
+	}
+	if err = inv.readAddresses(ctx, rack); err != nil {
+		return Inventory{}, err
 	}
 	if inv.Groups, err = byName(rack.AntiAffinityGroupList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing anti-affinity groups: %w", err)
