@@ -120,7 +120,7 @@ linters:
               desc: decisions are pure, with values in and values out
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall
               desc: decisions are pure, with values in and values out
-            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/floatingip
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/addresses
               desc: decisions are pure, with values in and values out
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection
               desc: decisions are pure, with values in and values out
@@ -140,7 +140,7 @@ linters:
               desc: only the load balancer knows of Frontends and their addresses
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam
               desc: only the load balancer knows of Frontends and their addresses
-            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/floatingip
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/addresses
               desc: only the load balancer knows of Frontends and their addresses
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection
               desc: only the load balancer knows of Frontends and their addresses
@@ -149,7 +149,7 @@ linters:
         ccm-collection-knows-no-kind-of-address:
           files: ["**/loadbalancer/garbagecollection/*.go", "!$test"]
           deny:
-            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/floatingip
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/addresses
               desc: addresses are read and written through ipam.Client
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory
               desc: addresses are read and written through ipam.Client

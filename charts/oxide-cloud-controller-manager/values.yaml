@@ -38,6 +38,12 @@ deployment:
 # Most that is written to the VPC's firewall: None, Frontend (Service ports) or All (node ports too).
 firewallMode: None
 
+# Where the private IP of a floating IP's holder is listed: Status, or Companion for one address in the status.
+privateAddress: Status
+
+# The kind of address for a new Service that does not say: FloatingIP or Routed.
+defaultAddressType: FloatingIP
+
 placeholders:
   # Run tiny pods that make Karpenter keep one node for each Service that wants the same port.
   enabled: true

@@ -48,6 +48,11 @@ func neededPermissions(settings loadbalancer.Settings, election componentconfig.
 		leases.Name = election.ResourceName
 		add(leases, "get", "update")
 	}
+	// Under Status only a few Services need a companion, and each says so if it is refused.
+	if settings.PrivateAddress == loadbalancer.Companion {
+		add(permission{Resource: "services"}, "create", "update", "delete")
+		add(permission{Group: "discovery.k8s.io", Resource: "endpointslices"}, "create", "update", "delete")
+	}
 	if settings.Placeholders.Enabled {
 		add(permission{Group: "apps", Resource: "deployments", Namespace: settings.Placeholders.Namespace}, "list", "create", "update", "delete")
 		add(permission{Group: "scheduling.k8s.io", Resource: "priorityclasses"}, "create")

@@ -80,6 +80,7 @@ flags:
 - contention-profiling
 - controller-start-interval
 - controllers
+- default-address-type
 - disable-http2-serving
 - enable-leader-migration
 - external-cloud-volume-plugin
@@ -122,6 +123,7 @@ flags:
 - placeholder-image-pull-secrets
 - placeholder-namespace
 - port-placeholders
+- private-address
 - profiling
 - requestheader-allowed-names
 - requestheader-client-ca-file

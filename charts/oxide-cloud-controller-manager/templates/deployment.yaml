@@ -27,6 +27,9 @@ spec:
             # Replicas on one node share the port. Declaring it under `ports` would keep them apart.
             - --permit-port-sharing
             - --firewall-mode={{ .Values.firewallMode }}
+            {{- /* helm upgrade --reuse-values brings none of a newer chart's defaults. */}}
+            - --private-address={{ .Values.privateAddress | default "Status" }}
+            - --default-address-type={{ .Values.defaultAddressType | default "FloatingIP" }}
             - --port-placeholders={{ .Values.placeholders.enabled }}
             - {{ print "--placeholder-image=" (include "ccm.image" .) | quote }}
             {{- with include "ccm.pullSecrets" . }}

@@ -14,6 +14,13 @@ rules:
   - apiGroups: [""]
     resources: [services/status]
     verbs: [update, patch]
+  # Companions, and the copies of endpoints for those whose Service has no selector.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, update, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [create, update, delete]
   # Placement follows ready endpoints, and avoids host ports and drifted nodes.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

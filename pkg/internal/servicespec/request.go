@@ -30,13 +30,16 @@ type Request struct {
 	IP     netip.Addr
 	Pool   string
 	Name   string
-	// Version is empty when only the rack can tell it, from Pool or Name.
+	// Version is empty, or a guess, when only the rack can tell it, from Pool or Name.
 	Version oxide.IPVersion
 	Scope   Scope
 }
 
 // IsDefault reports whether a request only follows the Service's IP families.
 func (r Request) IsDefault() bool { return r.Origin == ipFamiliesField }
+
+// NamesFloatingIP reports whether a request comes from an annotation of Oxide's cloud controller manager that gives the address.
+func (r Request) NamesFloatingIP() bool { return r.Origin == "annotation "+string(FloatingIP) }
 
 const loadBalancerIPField = "spec.loadBalancerIP"
 
@@ -45,6 +48,9 @@ func (p *parser) requests() []Request {
 	for _, key := range []Annotation{FloatingIP, FloatingIPPool, FloatingIPVersion, FloatingIPName, SubnetPool} {
 		p.read(key, func(text string) error {
 			named, err := namedRequests(key, text)
+			if key == SubnetPool {
+				p.guessFamilies(named)
+			}
 			requests = append(requests, named...)
 			return err
 		})
@@ -56,6 +62,17 @@ func (p *parser) requests() []Request {
 	requests = p.withLoadBalancerIP(requests)
 	p.refuseMixedOrigins(requests)
 	return requests
+}
+
+// guessFamilies pairs subnet pools with the Service's IP families. The guess is for a token that cannot read the pools.
+func (p *parser) guessFamilies(requests []Request) {
+	versions := []oxide.IPVersion{oxide.IPv4, oxide.IPv6}
+	if p.familyRequests(AnyScope)[0].Version == oxide.IPv6 {
+		slices.Reverse(versions)
+	}
+	for i := range requests {
+		requests[i].Version = versions[i]
+	}
 }
 
 func namedRequests(key Annotation, text string) ([]Request, error) {

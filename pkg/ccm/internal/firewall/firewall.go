@@ -49,6 +49,8 @@ type Firewall struct {
 	mu sync.Mutex
 	// waiting holds the openings of callers that wait for their turn. One write serves them all.
 	waiting map[types.UID]firewallrules.Opening
+	// owners are those of the rules in seen.
+	owners map[string]sets.Set[types.UID]
 }
 
 type ruleSet struct {
@@ -65,30 +67,62 @@ func New(client *oxide.Client, clk clock.PassiveClock, registerer prometheus.Reg
 	return &Firewall{
 		client: client, clock: clk, written: writes.WithLabelValues("success"), failed: writes.WithLabelValues("error"),
 		turn: semaphore.NewWeighted(1), seen: map[string]ruleSet{}, names: map[string]string{}, waiting: map[types.UID]firewallrules.Opening{},
+		owners: map[string]sets.Set[types.UID]{},
 	}
 }
 
-// Apply makes the owner's rules match the opening, in its holders' VPCs and in any other known to have rules of the owner.
+// Apply makes each owner's rules match its opening, in its holders' VPCs and in any other known to have rules of the owner.
 // An opening with nothing but an owner removes them.
-func (f *Firewall) Apply(ctx context.Context, opening firewallrules.Opening) error {
+func (f *Firewall) Apply(ctx context.Context, openings ...firewallrules.Opening) error {
 	f.mu.Lock()
-	f.waiting[opening.Owner.UID] = opening
+	for _, opening := range openings {
+		f.waiting[opening.Owner.UID] = opening
+	}
 	f.mu.Unlock()
 	defer func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.waiting, opening.Owner.UID)
+		for _, opening := range openings {
+			delete(f.waiting, opening.Owner.UID)
+		}
 	}()
 	if err := f.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer f.turn.Release(1)
-	for _, vpc := range f.vpcsOf(opening) {
-		if err := f.apply(ctx, vpc, opening); err != nil {
-			return fmt.Errorf("updating the firewall of VPC %s: %w", cmp.Or(f.names[vpc], vpc), err)
+	for _, opening := range openings {
+		for _, vpc := range f.vpcsOf(opening) {
+			if err := f.apply(ctx, vpc, opening); err != nil {
+				return fmt.Errorf("updating the firewall of VPC %s: %w", cmp.Or(f.names[vpc], vpc), err)
+			}
 		}
 	}
 	return nil
+}
+
+// HasSeen reports whether an owner had rules when they were last read or written. It never waits for a request.
+func (f *Firewall) HasSeen(owner types.UID) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, owners := range f.owners {
+		if owners.Has(owner) {
+			return true
+		}
+	}
+	return false
+}
+
+// see notes a VPC's rules. The caller has the turn.
+func (f *Firewall) see(vpc string, set ruleSet) {
+	owners := sets.New[types.UID]()
+	for _, rule := range set.rules {
+		if mark, marked := ownership.ParseMark(rule.Description); marked {
+			owners.Insert(mark.UID)
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.seen[vpc], f.owners[vpc] = set, owners
 }
 
 func (f *Firewall) vpcsOf(opening firewallrules.Opening) []string {
@@ -144,7 +178,7 @@ func (f *Firewall) apply(ctx context.Context, vpc string, opening firewallrules.
 	if err != nil {
 		f.failed.Inc()
 		// The write may have been stored all the same, so its owners have to look here again.
-		f.seen[vpc] = ruleSet{rules: slices.Concat(current, merged)}
+		f.see(vpc, ruleSet{rules: slices.Concat(current, merged)})
 		// The rack refuses a rule that has the VPC's former name.
 		if oxide.ClassOf(err) == oxide.Refused {
 			renamed, _ := f.client.VPCView(ctx, vpc)
@@ -153,7 +187,7 @@ func (f *Firewall) apply(ctx context.Context, vpc string, opening firewallrules.
 		return err
 	}
 	f.written.Inc()
-	f.seen[vpc] = ruleSet{stored, f.clock.Now()}
+	f.see(vpc, ruleSet{stored, f.clock.Now()})
 	return nil
 }
 
@@ -168,7 +202,7 @@ func (f *Firewall) read(ctx context.Context, vpc string) ([]oxide.FirewallRule, 
 		f.failure, f.failedAt = err, f.clock.Now()
 		return nil, err
 	}
-	f.seen[vpc] = ruleSet{rules, f.clock.Now()}
+	f.see(vpc, ruleSet{rules, f.clock.Now()})
 	return rules, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
@@ -135,9 +136,9 @@ func TestInternalPoolThatBecameTheDefaultIsNotDrained(t *testing.T) {
 		w.addNodes("a")
 		w.serve("inside", 80, annotated(servicespec.Internal, "true"))
 		pools := w.Reconciler.addresses.Pools()
-		asReadEarlier := pools["default"]
+		asReadEarlier := pools[ipam.PoolKey{NameOrID: "default"}]
 		asReadEarlier.IsDefault = false
-		pools["default"] = asReadEarlier
+		pools[ipam.PoolKey{NameOrID: "default"}] = asReadEarlier
 		w.addService("web", 443, annotated(servicespec.Internal, "false"))
 		w.wait(2 * time.Second)
 		w.must(errors.Join(want("floating IPs", len(w.rack.State().FloatingIPs), 2), w.served("web")()))

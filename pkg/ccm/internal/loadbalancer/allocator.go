@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
@@ -36,7 +35,7 @@ func (a allocator) acquire(ctx context.Context) (acquired bool, err error) {
 	}
 	markErr := a.mark(ctx)
 	if unknown := a.f.Assignment.UnknownPools; len(unknown) > 0 {
-		if err = a.addresses.ReadPool(ctx, unknown[0].Pool); err == nil {
+		if err = a.addresses.ReadPool(ctx, unknown[0].Key); err == nil {
 			return true, nil
 		}
 		err = fmt.Errorf("%s: %w", unknown[0].Origin, err)
@@ -47,7 +46,7 @@ func (a allocator) acquire(ctx context.Context) (acquired bool, err error) {
 		if allocateErr == nil {
 			return true, nil
 		}
-		err = errors.Join(err, fmt.Errorf("allocating a floating IP for %s: %w", allocation.Origin, allocateErr))
+		err = errors.Join(err, fmt.Errorf("allocating a %s for %s: %w", ipam.Noun(allocation.Routed), allocation.Origin, allocateErr))
 	}
 	return false, errors.Join(markErr, err)
 }
@@ -65,7 +64,7 @@ func (a allocator) mark(ctx context.Context) error {
 			return err
 		}
 		if err := a.addresses.Mark(ctx, address, a.f.Owner); err != nil {
-			return fmt.Errorf("marking floating IP %s: %w", address.Name, err)
+			return fmt.Errorf("marking %s: %w", address.ByName(), err)
 		}
 		a.f.Assignment.Serving[i].Description = mark
 	}
@@ -74,7 +73,7 @@ func (a allocator) mark(ctx context.Context) error {
 
 func (a allocator) allocate(ctx context.Context, allocation ipam.Allocation) error {
 	// The address may be there after all: made by a create whose reply was lost, or by hand a moment ago.
-	if err := a.addresses.Refresh(ctx, time.Second); err != nil {
+	if err := a.addresses.Refresh(ctx, ipam.Fresh); err != nil {
 		return err
 	}
 	existing := a.addresses.Cached()
@@ -94,17 +93,27 @@ func (a allocator) release(ctx context.Context, addresses []ipam.Address) ([]ipa
 		if err == nil && fresh.InstanceID != "" {
 			err = a.detacher.detach(ctx, fresh, true)
 		}
-		if owner := a.f.Owner; err == nil && !address.Borrowed {
-			// The annotation that keeps the address may be the one that is mistyped.
-			mark, _ := ownership.ParseMark(address.Description)
-			owner.Keep = owner.Keep || (a.f.Invalid != nil && mark.Keep)
-			err = a.addresses.Free(ctx, address, owner)
+		if err == nil && !address.Borrowed {
+			err = a.addresses.Free(ctx, address, a.lastOwner(address))
 		}
 		if err != nil {
 			return addresses[i:], err
 		}
 	}
 	return nil, nil
+}
+
+// lastOwner says whether an address that is given up is kept, and for whom.
+func (a allocator) lastOwner(address ipam.Address) ownership.Mark {
+	mark, marked := ownership.ParseMark(address.Description)
+	if marked && mark.UID != a.f.Owner.UID {
+		mark.Keep = mark.Keep || (a.f.Owner.Keep && len(a.f.Sharers) == 0)
+		return mark
+	}
+	// The annotation that keeps the address may be the one that is mistyped.
+	owner, isMistaken := a.f.Owner, slices.ContainsFunc(a.f.Members, func(m *plan.Member) bool { return m.Invalid != nil })
+	owner.Keep = owner.Keep || (isMistaken && mark.Keep)
+	return owner
 }
 
 // rememberBorrowed notes the addresses that have no mark to show whose they are.

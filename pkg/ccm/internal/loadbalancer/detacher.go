@@ -57,16 +57,16 @@ func (d detacher) detach(ctx context.Context, address ipam.Address, worthStoppin
 	instance, readErr := d.inventory.Instances.Read(ctx, address.InstanceID)
 	switch node := d.f.Nodes.ByInstance[address.InstanceID]; {
 	case readErr != nil:
-		return fmt.Errorf("detaching floating IP %s: %w", address.IP, err)
+		return fmt.Errorf("detaching %s: %w", address, err)
 	case instance.State == oxide.Failed && worthStopping && node != nil && (node.Repairable || d.stopAny) && !d.f.Nodes.IsMostlyDown():
 		return d.stopAndDetach(ctx, address, node.Name, instance)
 	case instance.State == oxide.Failed:
-		err = fmt.Errorf("floating IP %s cannot leave instance %s while that is failed: stop the instance, or see --stop-failed-holders: %w", address.IP, instance.Name, err)
+		err = fmt.Errorf("%s cannot leave instance %s while that is failed: stop the instance, or see --stop-failed-holders: %w", address, instance.Name, err)
 	case oxide.IsRetryLater(err) && (instance.State == oxide.Running || instance.State == oxide.Starting && d.events.clock.Since(instance.StateChanged) > longestStart):
 		// The rack's error adds nothing, and changes from one try to the next.
-		err = fmt.Errorf("the rack refuses to detach floating IP %s from instance %s, whose sled may not be answering; still trying", address.IP, instance.Name)
+		err = fmt.Errorf("the rack refuses to detach %s from instance %s, whose sled may not be answering; still trying", address, instance.Name)
 	default:
-		return fmt.Errorf("detaching floating IP %s from instance %s, which is %s: %w", address.IP, instance.Name, instance.State, err)
+		return fmt.Errorf("detaching %s from instance %s, which is %s: %w", address, instance.Name, instance.State, err)
 	}
 	return d.events.warnIf(plan.ReasonMoveBlocked, err)
 }
@@ -85,14 +85,14 @@ func (d detacher) spareClone(ctx context.Context, address ipam.Address) error {
 
 func (d detacher) stopAndDetach(ctx context.Context, address ipam.Address, node string, instance oxide.Instance) error {
 	if err := nodes.WriteStopNote(ctx, d.kube, node, "", ownership.StopNote(instance, d.events.clock.Now())); err != nil {
-		return fmt.Errorf("before stopping failed instance %s to free floating IP %s: %w", instance.Name, address.IP, err)
+		return fmt.Errorf("before stopping failed instance %s to free %s: %w", instance.Name, address, err)
 	}
 	if _, err := d.inventory.StopInstance(ctx, instance.ID); err != nil {
-		return fmt.Errorf("stopping failed instance %s to free floating IP %s: %w", instance.Name, address.IP, err)
+		return fmt.Errorf("stopping failed instance %s to free %s: %w", instance.Name, address, err)
 	}
-	d.events.warn(plan.ReasonStopped, fmt.Sprintf("Stopped failed instance %s to free floating IP %s; it will be started again", instance.Name, address.IP))
+	d.events.warn(plan.ReasonStopped, fmt.Sprintf("Stopped failed instance %s to free %s; it will be started again", instance.Name, address))
 	if err := d.addresses.Detach(ctx, address); err != nil {
-		return fmt.Errorf("detaching floating IP %s: %w", address.IP, err)
+		return fmt.Errorf("detaching %s: %w", address, err)
 	}
 	return nil
 }

@@ -1,12 +1,14 @@
 package loadbalancer
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
@@ -122,5 +124,48 @@ func TestOrphanInUseOutsideTheClusterIsLeft(t *testing.T) {
 			w.dropService("web")
 			w.must(w.rack.MoveFloatingIP("kubernetes-default-web", "clone"))
 		})
+	})
+}
+
+func TestABorrowedAddressIsDetachedThoughItsServiceWentUnseen(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.addFloatingIP(rack.Address{Name: "lent"})
+		w.must(w.rack.MoveFloatingIP(w.addFloatingIP(rack.Address{Name: "lent-by-hand"}).ID, "a"))
+		w.serve("web", 443, annotated(servicespec.FloatingIPName, "lent"))
+		w.stop()
+		w.dropService("web")
+		w.wantNoWrites(4*time.Minute, w.start)
+		w.wait(2 * time.Minute)
+		node, err := w.kube.CoreV1().Nodes().Get(w.t.Context(), "a", metav1.GetOptions{})
+		w.must(errors.Join(err, want("holder", w.floatingIP("lent").InstanceID, ""), want("addresses", len(w.allExternals()), 2),
+			want("holder of the other", w.floatingIP("lent-by-hand").InstanceID, w.instance("a").ID), want("annotations", node.Annotations, nil)))
+	}, borrowable("lent*"))
+}
+
+func TestNothingOfOursStaysOnAServiceThatIsNoLongerOurs(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("web", 443, 1)
+		w.editService("web", func(s *corev1.Service) {
+			s.Finalizers, s.Spec.Type, s.Status.LoadBalancer.Ingress = nil, corev1.ServiceTypeClusterIP, nil
+		})
+		w.wait(10 * time.Minute)
+		w.must(errors.Join(want("conditions", w.service("web").Status.Conditions, nil), want("companion", w.companion("web") == nil, true)))
+		w.wantEmptyRack()
+	}, companions)
+}
+
+func TestAServiceThatLosesAnAddressWhichTwoHadByNameIsTold(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.stop()
+		ip := w.addFloatingIP(rack.Address{Name: "kubernetes-default-cut-short", Description: servicespec.LegacyDescription})
+		w.addService("one", 80, showing(ip.IP.String()))
+		w.addService("two", 443, showing(ip.IP.String()))
+		w.start()
+		w.settle("two", 1)
+		w.wantEvent("two Warning AddressLost", ip.IP.String(), "default/one")
+		w.wantNoEvent("one Warning AddressLost")
 	})
 }

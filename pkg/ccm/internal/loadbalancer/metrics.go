@@ -13,6 +13,7 @@ type metrics struct {
 	moves                               *prometheus.CounterVec
 	failover                            prometheus.Histogram
 	serving, unserved, blocked, suspect prometheus.Gauge
+	floating, routed                    prometheus.Gauge
 	collected                           prometheus.Counter
 	orphans, collectionHalted           prometheus.Gauge
 }
@@ -23,7 +24,13 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		Name: "oxide_load_balancers",
 		Help: "LoadBalancer Services, by whether a node is serving their addresses or they are unserved.",
 	}, []string{"state"})
+	kinds := factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "oxide_load_balancer_addresses",
+		Help: "Addresses of LoadBalancer Services, by type: FloatingIP or Routed. Each attached floating IP takes one of the rack's NAT entries.",
+	}, []string{"type"})
 	m := &metrics{
+		floating: kinds.WithLabelValues(servicespec.FloatingIPType.String()),
+		routed:   kinds.WithLabelValues(servicespec.RoutedType.String()),
 		serving:  states.WithLabelValues("serving"),
 		unserved: states.WithLabelValues("unserved"),
 		moves: factory.NewCounterVec(prometheus.CounterOpts{
@@ -64,14 +71,21 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 
 // measure sets the gauges from the active Frontends.
 func (m *metrics) measure(frontends []*plan.Frontend, suspect bool) {
-	var services, serving, blocked float64
+	var services, serving, blocked, all, routed float64
 	for _, f := range frontends {
-		for _, service := range f.Services {
-			services++
-			serving += oneIf(meta.IsStatusConditionTrue(service.Status.Conditions, servicespec.ReadyCondition))
-			blocked += oneIf(f.State.Move.Phase == plan.Blocked)
+		for _, member := range f.ActiveMembers() {
+			if blocked += oneIf(f.State.Move.Phase == plan.Blocked); f.Index == 0 {
+				services++
+				serving += oneIf(meta.IsStatusConditionTrue(member.Service.Status.Conditions, servicespec.ReadyCondition))
+			}
+		}
+		for _, address := range f.Assignment.All() {
+			all++
+			routed += oneIf(address.Routed)
 		}
 	}
+	m.floating.Set(all - routed)
+	m.routed.Set(routed)
 	m.serving.Set(serving)
 	m.unserved.Set(services - serving)
 	m.blocked.Set(blocked)

@@ -1,12 +1,11 @@
 package loadbalancer
 
 import (
-	"maps"
+	"cmp"
 	"reflect"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
@@ -33,14 +32,12 @@ type queue map[plan.Key]*entry
 // entry is a Frontend's place in the queue.
 type entry struct {
 	state plan.State
-	// services are as the last sync left them, which the informer may not have yet.
-	services []*corev1.Service
+	// members are the Services of the sync under way.
+	members []types.UID
 	// warned holds when each warning was last raised. Only the sync under way uses it.
-	warned map[string]time.Time
+	warned map[warning]time.Time
 	// done is closed when the sync that is under way ends. It is nil when there is none.
 	done chan struct{}
-	// waiters want to know how a sync ended, once there is nothing more to do.
-	waiters []chan error
 
 	// The rest is about the last sync: what it was given, and how it ended.
 	summary plan.Summary
@@ -61,37 +58,58 @@ type result struct {
 
 func (q queue) entry(key plan.Key) *entry {
 	if q[key] == nil {
-		q[key] = &entry{warned: map[string]time.Time{}}
+		q[key] = &entry{warned: map[warning]time.Time{}}
 	}
 	return q[key]
 }
 
-func (q queue) forgetAllBut(services []*corev1.Service) {
-	present := sets.New[plan.Key]()
-	for _, service := range services {
-		present.Insert(plan.KeyOf(service))
+// keepOnly forgets the Frontends that are no more. It returns the Services of those that are still being synced: their
+// heirs have to wait, or an address would have two writers.
+func (q queue) keepOnly(frontends []*plan.Frontend) sets.Set[types.UID] {
+	present, busy := sets.New[plan.Key](), sets.New[types.UID]()
+	for _, f := range frontends {
+		present.Insert(f.Key())
 	}
-	maps.DeleteFunc(q, func(key plan.Key, e *entry) bool { return !present.Has(key) && e.done == nil })
-}
-
-// newest shows our own write before the informer does. A plan that missed one would give the same port on that node
-// to another Frontend.
-func (e *entry) newest(cached *corev1.Service) *corev1.Service {
-	for _, written := range e.services {
-		order, err := resourceversion.CompareResourceVersion(written.ResourceVersion, cached.ResourceVersion)
-		if written.UID == cached.UID && err == nil && order > 0 {
-			return written
+	for key, e := range q {
+		if !present.Has(key) && e.done == nil {
+			delete(q, key)
+		} else if !present.Has(key) {
+			busy.Insert(e.members...)
 		}
 	}
-	return cached
+	return busy
 }
 
-func (e *entry) answerWaiters(summary plan.Summary) {
-	if len(e.waiters) > 0 && e.result.resumeAt.IsZero() && reflect.DeepEqual(summary, e.summary) {
-		for _, waiter := range e.waiters {
-			waiter <- e.result.err
+// stateOf does not make an entry.
+func (q queue) stateOf(key plan.Key) plan.State {
+	if e := q[key]; e != nil {
+		return e.state
+	}
+	return plan.State{}
+}
+
+// isSettled reports whether the last sync was of this plan, and left nothing more to do.
+func (e *entry) isSettled(summary plan.Summary) bool {
+	return e.done == nil && e.result.resumeAt.IsZero() && reflect.DeepEqual(summary, e.summary)
+}
+
+// waiters want to know how a Service's syncs ended, once there is nothing more to do. Each has the Service's UID.
+type waiters map[chan error]types.UID
+
+func (w waiters) answer(frontends []*plan.Frontend, q queue) {
+	for waiter, uid := range w {
+		var err error
+		found, settled := false, true
+		for _, f := range frontends {
+			if m := f.Member(uid); m != nil && m.Active {
+				e := q.entry(f.Key())
+				found, settled, err = true, settled && e.isSettled(f.Summary()), cmp.Or(m.Invalid, err, e.result.err)
+			}
 		}
-		e.waiters = nil
+		if found && settled {
+			waiter <- err
+			delete(w, waiter)
+		}
 	}
 }
 
@@ -111,13 +129,13 @@ func (e *entry) dueAt(summary plan.Summary) time.Time {
 	return e.endedAt.Add(resync)
 }
 
-func (e *entry) finish(f *plan.Frontend, summary plan.Summary, result result, now time.Time) {
+func (e *entry) finish(state plan.State, summary plan.Summary, result result, now time.Time) {
 	e.backoff = min(max(2*e.backoff, firstRetry), longestRetry)
 	// A move must not inherit the back-off of some lasting lesser fault.
 	if !result.retry || (result.urgent && !e.result.urgent) {
 		e.backoff = firstRetry
 	}
 	close(e.done)
-	e.done, e.state, e.services = nil, f.State, f.Services
+	e.done, e.state, e.members = nil, state, nil
 	e.state.Assumed, e.summary, e.result, e.endedAt = "", summary, result, now
 }

@@ -11,7 +11,6 @@
 package loadbalancer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -21,17 +20,21 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/floatingip"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/addresses"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/companion"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder"
@@ -70,17 +73,20 @@ type Reconciler struct {
 	poller       *poller
 	placeholders *placeholder.Controller
 	collector    *garbagecollection.Collector
+	loans        *garbagecollection.Loans
 	clones       *clone.Detector
 	metrics      *metrics
 	syncs        sync.WaitGroup
 
-	wake, wakePlaceholders signal
+	wake, wakePlaceholders, wakeLoans signal
 
 	// mu is held while planning, so that no sync ends unseen between reading the caches and starting the next.
 	// It is never held across a request.
-	mu      sync.Mutex
-	queue   queue
-	silence nodes.Silence
+	mu       sync.Mutex
+	queue    queue
+	services serviceCache
+	waiters  waiters
+	silence  nodes.Silence
 	// doubts are the last plan's signs of a clone.
 	doubts []string
 
@@ -90,8 +96,9 @@ type Reconciler struct {
 // New returns a Reconciler. The caller starts the informers of Services and Nodes.
 func New(cfg Config) (*Reconciler, error) {
 	r := &Reconciler{
-		Config: cfg, wake: newSignal(), wakePlaceholders: newSignal(), queue: queue{}, metrics: newMetrics(cfg.Registerer),
-		addresses:    floatingip.New(cfg.Inventory),
+		Config: cfg, wake: newSignal(), wakePlaceholders: newSignal(), wakeLoans: newSignal(), metrics: newMetrics(cfg.Registerer),
+		queue: queue{}, waiters: waiters{}, services: serviceCache{cfg.Services.Lister(), map[types.UID]writtenService{}},
+		addresses:    addresses.New(cfg.Inventory),
 		firewall:     firewall.New(cfg.Inventory.Client, cfg.Clock, cfg.Registerer),
 		placeholders: &placeholder.Controller{Kube: cfg.Kube, Settings: cfg.Placeholders},
 	}
@@ -104,6 +111,7 @@ func New(cfg Config) (*Reconciler, error) {
 		IsNode:    func(id string) bool { return r.tracker.Snapshot(nil, r.Clock.Now()).ByInstance[id] != nil },
 		Collected: r.metrics.collected, Orphans: r.metrics.orphans, Halted: r.metrics.collectionHalted,
 	}
+	r.loans = &garbagecollection.Loans{Collector: r.collector, Nodes: r.Nodes.Lister()}
 	if r.FirewallMode != servicespec.FirewallNone {
 		r.collector.Firewall = r.firewall
 	}
@@ -121,6 +129,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	loops.Go(func() { repeat(ctx, r.Clock, r.wake, r.reconcileAll) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.poller.wake, r.poller.poll) })
 	loops.Go(func() { repeat(ctx, r.Clock, nil, r.collector.Collect) })
+	loops.Go(func() { repeat(ctx, r.Clock, r.wakeLoans, r.loans.Sync) })
 	loops.Go(func() { _ = r.clones.Start(ctx) })
 	if r.Placeholders.Enabled {
 		loops.Go(func() { repeat(ctx, r.Clock, r.wakePlaceholders, r.placeholders.Sync) })
@@ -133,33 +142,33 @@ func (r *Reconciler) Run(ctx context.Context) {
 func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	services := r.listServices()
-	r.queue.forgetAllBut(services)
+	services := r.services.list(r.Clock.Now())
 	// A cluster with no load balancer pays for no watch and no poll.
 	needed := slices.ContainsFunc(services, plan.MayHaveAddresses)
-	var active []*plan.Frontend
+	var frontends []*plan.Frontend
 	r.doubts = nil
 	if r.poller.setNeeded(needed); needed {
 		if r.tracker.Start(ctx); !r.tracker.HasHosts() || !r.tracker.HasSynced() || !r.clones.HasSynced() {
 			return tick
 		}
-		frontends := r.frontends(services)
-		snapshot := r.assign(frontends)
-		r.silence = r.silence.Next(snapshot.Nodes, r.Clock.Now())
-		plan.Place(frontends, snapshot, r.silence, r.reserved, r.Clock.Now())
-		active = slices.DeleteFunc(frontends, func(f *plan.Frontend) bool { return !f.Active })
-		plan.Withhold(active, r.clones.Detected(), clone.Verdict, r.Clock.Now())
-		r.doubts = cloneDoubts(active, snapshot, r.Clock.Now())
+		frontends = r.plan(services)
 	}
+	busy, active := r.queue.keepOnly(frontends), activeOf(frontends)
 	r.metrics.measure(active, needed && r.silence.Suspect)
 	r.reportBreakers(needed && r.silence.Suspect)
+	r.waiters.answer(active, r.queue)
+	if r.loans.Want(loansOf(frontends)) {
+		r.wakeLoans.raise()
+	}
 	next, specs := tick, []servicespec.Spec{}
 	for _, f := range active {
 		// A Frontend with no address needs no node.
 		if len(f.Assignment.Serving) > 0 {
 			specs = append(specs, f.Spec)
 		}
-		next = min(next, r.dispatch(ctx, f))
+		if !slices.ContainsFunc(f.Members, func(m *plan.Member) bool { return busy.Has(m.Service.UID) }) {
+			next = min(next, r.dispatch(ctx, f))
+		}
 	}
 	if r.placeholders.Want(placeholder.Groups(specs, r.reserved)) {
 		r.wakePlaceholders.raise()
@@ -167,46 +176,67 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 	return next
 }
 
-// listServices returns the Services that have or want addresses or ports, oldest first.
-func (r *Reconciler) listServices() []*corev1.Service {
-	// A lister fails only on a selector.
-	services, _ := r.Services.Lister().List(labels.Everything())
-	services = slices.DeleteFunc(services, func(service *corev1.Service) bool {
-		return !plan.MayHaveAddresses(service) && len(service.Status.LoadBalancer.Ingress) == 0
-	})
-	slices.SortFunc(services, func(a, b *corev1.Service) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name))
-	})
-	return services
+// plan goes through the steps of package plan. The caller holds the mutex.
+func (r *Reconciler) plan(services []*corev1.Service) []*plan.Frontend {
+	frontends, addresses := r.frontends(services)
+	snapshot, active := r.assign(frontends, addresses), activeOf(frontends)
+	r.silence = r.silence.Next(snapshot.Nodes, r.Clock.Now())
+	plan.Place(frontends, snapshot, r.silence, r.reserved, r.Clock.Now())
+	plan.Close(active)
+	plan.Withhold(active, r.clones.Detected(), clone.Verdict, r.Clock.Now())
+	r.doubts = cloneDoubts(active, snapshot, r.Clock.Now())
+	return frontends
+}
+
+func activeOf(frontends []*plan.Frontend) []*plan.Frontend {
+	return slices.DeleteFunc(slices.Clone(frontends), func(f *plan.Frontend) bool { return !f.Active })
+}
+
+func loansOf(frontends []*plan.Frontend) map[string]garbagecollection.Loan {
+	loans := map[string]garbagecollection.Loan{}
+	for _, f := range frontends {
+		for _, address := range f.Assignment.All() {
+			if node := f.Nodes.ByInstance[address.InstanceID]; address.Borrowed && node != nil {
+				loans[address.ID] = garbagecollection.Loan{Service: f.Owner.Name, Node: node.Name}
+			}
+		}
+	}
+	return loans
 }
 
 func (r *Reconciler) isShown(ip netip.Addr) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.frontends(r.listServices()), func(f *plan.Frontend) bool { return slices.Contains(f.Shown, ip) })
+	return slices.ContainsFunc(r.services.list(r.Clock.Now()), func(service *corev1.Service) bool { return slices.Contains(plan.Shown(service), ip) })
 }
 
-// frontends returns the Frontends of Services, in the same order. The caller holds the mutex.
-func (r *Reconciler) frontends(services []*corev1.Service) (frontends []*plan.Frontend) {
-	for _, service := range services {
-		var endpoints nodes.Endpoints
-		if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
-			endpoints = r.tracker.Endpoints(service)
-		}
-		e := r.queue.entry(plan.KeyOf(service))
-		frontends = append(frontends, plan.NewFrontend(r.Cluster, e.newest(service), endpoints, e.state))
-	}
-	return frontends
+// frontends returns the Frontends of Services, and the addresses that they were made from. The caller holds the mutex.
+func (r *Reconciler) frontends(services []*corev1.Service) ([]*plan.Frontend, []ipam.Address) {
+	addresses, cluster := r.addresses.Cached(), r.Cluster
+	cluster.Companions = r.PrivateAddress == Companion
+	cluster.OnlyCompanions = cluster.Companions && runsCilium(r.Nodes.Lister())
+	return plan.Group(cluster, membersOf(services, r.tracker.Endpoints), addresses, r.queue.stateOf), addresses
+}
+
+// runsCilium goes by the condition that Cilium gives its Nodes. Its replacement for kube-proxy would
+// cut a holder off the network for a private IP in the status of a Service with no class.
+func runsCilium(lister corelisters.NodeLister) bool {
+	// A lister fails only on a selector.
+	all, _ := lister.List(labels.Everything())
+	return slices.ContainsFunc(all, func(node *corev1.Node) bool {
+		return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Reason == "CiliumIsUp" })
+	})
 }
 
 // assign gives Frontends their addresses and holders, from the caches.
-func (r *Reconciler) assign(frontends []*plan.Frontend) *nodes.Snapshot {
-	addresses, external := r.addresses.Cached(), map[netip.Addr]string{}
+func (r *Reconciler) assign(frontends []*plan.Frontend, addresses []ipam.Address) *nodes.Snapshot {
+	external := map[netip.Addr]string{}
 	for _, address := range addresses {
 		external[address.IP] = address.InstanceID
 	}
 	snapshot := r.tracker.Snapshot(external, r.Clock.Now())
-	plan.Assign(frontends, addresses, ipam.Policy{Borrowable: r.Borrowable, InternalPools: r.InternalPools, Pools: r.addresses.Pools()}, snapshot)
+	policy := ipam.Policy{Borrowable: r.Borrowable, InternalPools: r.InternalPools, DefaultType: r.DefaultAddressType, Pools: r.addresses.Pools()}
+	plan.Assign(frontends, addresses, policy, snapshot)
 	return snapshot
 }
 
@@ -216,37 +246,38 @@ func (r *Reconciler) dispatch(ctx context.Context, f *plan.Frontend) time.Durati
 	if e.done != nil {
 		return tick
 	}
-	e.answerWaiters(summary)
 	if wait := e.dueAt(summary).Sub(r.Clock.Now()); wait > 0 {
 		return wait
 	}
 	if e.done = make(chan struct{}); f.Target != nil && !f.Decision.PortBusy {
 		e.state.Assumed = f.Target.Name
 	}
+	for _, m := range f.Members {
+		e.members = append(e.members, m.Service.UID)
+	}
 	s := r.newSyncer(f, e)
 	r.syncs.Go(func() {
 		result := s.sync(ctx)
-		if result.retry && ctx.Err() == nil {
+		// Siblings write to one Service, so a conflict is routine.
+		if result.retry && ctx.Err() == nil && !apierrors.IsConflict(result.err) {
 			klog.FromContext(ctx).Error(result.err, "Reconciling a load balancer", "service", f.Owner.Name)
 		}
-		r.finish(e, f, summary, result)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.services.note(s.publisher.written, r.Clock.Now())
+		e.finish(f.State, summary, result, r.Clock.Now())
+		r.wake.raise()
 	})
 	return tick
 }
 
-func (r *Reconciler) finish(e *entry, f *plan.Frontend, summary plan.Summary, result result) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	e.finish(f, summary, result, r.Clock.Now())
-	r.wake.raise()
-}
-
 func (r *Reconciler) newSyncer(f *plan.Frontend, e *entry) *syncer {
-	events := events{f, r.Recorder, r.Clock, e.warned}
+	events := events{f.Members, r.Recorder, r.Clock, e.warned}
 	detacher := detacher{f, r.addresses, r.Inventory, r.Kube, r.clones, events, r.StopFailedHolders}
 	return &syncer{
-		f: f, clock: r.Clock, kube: r.Kube, addresses: r.addresses, metrics: r.metrics, events: events, detacher: detacher,
+		f: f, clock: r.Clock, addresses: r.addresses, metrics: r.metrics, events: events, detacher: detacher,
 		allocator: allocator{f, r.addresses, detacher},
 		rules:     rules{f, r.firewall, events, r.FirewallMode, r.reserved},
+		publisher: &publisher{f: f, kube: r.Kube, companions: companion.Client{Kube: r.Kube}, events: events},
 	}
 }

@@ -8,12 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/retry"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 	"k8s.io/utils/ptr"
 
@@ -40,8 +36,7 @@ func (r *Reconciler) EnsureLoadBalancer(ctx context.Context, _ string, service *
 	defer cancel()
 	settled := make(chan error, 1)
 	r.mu.Lock()
-	e := r.queue.entry(plan.KeyOf(service))
-	e.waiters = append(e.waiters, settled)
+	r.waiters[settled] = service.UID
 	r.mu.Unlock()
 	r.wake.raise()
 	select {
@@ -50,7 +45,7 @@ func (r *Reconciler) EnsureLoadBalancer(ctx context.Context, _ string, service *
 	case <-ctx.Done():
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		e.waiters = slices.DeleteFunc(e.waiters, func(waiter chan error) bool { return waiter == settled })
+		delete(r.waiters, settled)
 		return &service.Status.LoadBalancer, cmp.Or(ptr.Deref(r.poller.failure.Load(), nil), errPending)
 	}
 }
@@ -61,15 +56,22 @@ func (r *Reconciler) UpdateLoadBalancer(context.Context, string, *corev1.Service
 	return nil
 }
 
-// GetLoadBalancer reports whether anything is left of a Service's load balancer: an address, a rule or our condition.
+// GetLoadBalancer reports whether anything is left of a Service's load balancer: an address, a rule, a companion or our condition.
 // If nothing is, the library skips EnsureLoadBalancerDeleted.
 func (r *Reconciler) GetLoadBalancer(ctx context.Context, _ string, service *corev1.Service) (_ *corev1.LoadBalancerStatus, exists bool, err error) {
 	if service.Spec.LoadBalancerClass != nil || hasCondition(service) {
 		return &service.Status.LoadBalancer, service.Spec.LoadBalancerClass == nil, nil
 	}
-	err = r.asWriter(ctx, service, func(s *syncer) (err error) {
-		if exists = len(s.f.Assignment.All()) > 0 || slices.ContainsFunc(s.f.Services, hasCondition); !exists {
-			exists, err = s.rules.exist(ctx)
+	err = r.asWriter(ctx, service, func(syncers []*syncer) (err error) {
+		for _, s := range syncers {
+			m := s.f.Member(service.UID)
+			exists = exists || hasCondition(m.Service) || (s.f.Terminating && len(s.f.Assignment.All()) > 0)
+		}
+		if !exists {
+			exists, err = syncers[0].publisher.companions.HasOne(ctx, service)
+		}
+		if !exists && err == nil {
+			exists, err = syncers[0].rules.exist(ctx, service)
 		}
 		return err
 	})
@@ -88,54 +90,66 @@ func (r *Reconciler) EnsureLoadBalancerDeleted(ctx context.Context, _ string, se
 	if current == nil || current.UID != service.UID || service.Spec.LoadBalancerClass != nil {
 		return nil
 	}
-	return r.asWriter(ctx, service, func(s *syncer) error {
-		if _, err := s.allocator.release(ctx, s.f.Assignment.All()); err != nil {
+	return r.asWriter(ctx, service, func(syncers []*syncer) error {
+		for _, s := range syncers {
+			if !s.f.Terminating {
+				continue
+			}
+			if _, err := s.allocator.release(ctx, s.f.Assignment.All()); err != nil {
+				return err
+			}
+			s.f.State.Borrowed = nil
+		}
+		if err := syncers[0].rules.remove(ctx, service); err != nil {
 			return err
 		}
-		s.f.State.Borrowed = nil
-		if err := s.rules.remove(ctx); err != nil {
-			return err
-		}
-		s.f.Services = nil
-		return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-			return utilerrors.FilterOut(r.clearStatus(ctx, service), apierrors.IsNotFound)
-		})
+		return syncers[0].publisher.withdraw(ctx, service)
 	})
 }
 
-func (r *Reconciler) clearStatus(ctx context.Context, service *corev1.Service) error {
-	services := r.Kube.CoreV1().Services(service.Namespace)
-	current, err := services.Get(ctx, service.Name, metav1.GetOptions{})
-	if err != nil || current.UID != service.UID || current.Spec.LoadBalancerClass != nil {
-		return err
-	}
-	meta.RemoveStatusCondition(&current.Status.Conditions, servicespec.ReadyCondition)
-	current.Status.LoadBalancer = corev1.LoadBalancerStatus{}
-	_, err = services.UpdateStatus(ctx, current, metav1.UpdateOptions{})
-	return err
-}
-
-// asWriter runs work in place of a sync of a Service that is going, on a fresh list of addresses: what it missed would leak.
-func (r *Reconciler) asWriter(ctx context.Context, service *corev1.Service, work func(*syncer) error) error {
+// asWriter runs work in place of the syncs of a Service that is going, on a fresh list of addresses: what it missed would leak.
+// Work gets a syncer for each of the Service's Frontends. Those that no other Service needs are Terminating.
+func (r *Reconciler) asWriter(ctx context.Context, service *corev1.Service, work func([]*syncer) error) error {
 	if !cache.WaitForCacheSync(ctx.Done(), r.clones.HasSynced) {
 		return ctx.Err()
 	}
-	e, err := r.acquire(ctx, plan.KeyOf(service))
-	if err != nil {
-		return err
+	// The first list shows which Frontends there are. The second shows what their last syncs did.
+	if err := r.addresses.Refresh(ctx, 0); err != nil {
+		return fmt.Errorf("listing addresses: %w", err)
 	}
-	err = r.addresses.Refresh(ctx, 0)
-	f := r.terminating(service)
-	defer r.finish(e, f, plan.Summary{}, result{})
-	if err != nil {
-		return fmt.Errorf("listing floating IPs: %w", err)
+	entries, waited := map[plan.Key]*entry{}, false
+	defer r.release(entries)
+	for _, f := range r.terminating(service) {
+		e, wasBusy, err := r.acquire(ctx, f.Key())
+		if err != nil {
+			return err
+		}
+		entries[f.Key()], waited = e, waited || wasBusy
 	}
-	return work(r.newSyncer(f, e))
+	if waited {
+		if err := r.addresses.Refresh(ctx, 0); err != nil {
+			return fmt.Errorf("listing addresses: %w", err)
+		}
+	}
+	var syncers []*syncer
+	for _, f := range r.terminating(service) {
+		if entries[f.Key()] == nil {
+			return errPending
+		}
+		syncers = append(syncers, r.newSyncer(f, entries[f.Key()]))
+	}
+	err := work(syncers)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range syncers {
+		entries[s.f.Key()].state = s.f.State
+	}
+	return err
 }
 
 // acquire waits until a Frontend has no writer, and makes the caller that.
-func (r *Reconciler) acquire(ctx context.Context, key plan.Key) (*entry, error) {
-	for {
+func (r *Reconciler) acquire(ctx context.Context, key plan.Key) (_ *entry, waited bool, _ error) {
+	for ; ; waited = true {
 		r.mu.Lock()
 		e := r.queue.entry(key)
 		busy := e.done
@@ -144,28 +158,52 @@ func (r *Reconciler) acquire(ctx context.Context, key plan.Key) (*entry, error) 
 		}
 		r.mu.Unlock()
 		if busy == nil {
-			return e, nil
+			return e, waited, nil
 		}
 		select {
 		case <-busy:
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, waited, ctx.Err()
 		}
 	}
 }
 
-// terminating returns a Service's Frontend with all its addresses. The others take part, so that it is given none of theirs.
-func (r *Reconciler) terminating(service *corev1.Service) *plan.Frontend {
+func (r *Reconciler) release(entries map[plan.Key]*entry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	services := r.listServices()
+	for _, e := range entries {
+		e.finish(e.state, plan.Summary{}, result{}, r.Clock.Now())
+	}
+	r.wake.raise()
+}
+
+// terminating returns a Service's Frontends with all their addresses. The others take part, so that it is given none of theirs.
+func (r *Reconciler) terminating(service *corev1.Service) (own []*plan.Frontend) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	services := r.services.list(r.Clock.Now())
 	i := slices.IndexFunc(services, func(other *corev1.Service) bool { return other.UID == service.UID })
 	if i < 0 {
 		i, services = len(services), append(services, nil)
 	}
 	services[i] = service
-	frontends := r.frontends(services)
-	frontends[i].Frozen, frontends[i].Terminating = true, true
-	r.assign(frontends)
-	return frontends[i]
+	frontends, addresses := r.frontends(services)
+	for _, f := range frontends {
+		if f.Member(service.UID) == nil {
+			continue
+		}
+		// A sharer that replaces this one is refused for as long as this one has its ports, and is to get the address then.
+		isWanted := slices.ContainsFunc(services, func(other *corev1.Service) bool {
+			if other == service || !servicespec.IsOurs(other) || other.DeletionTimestamp != nil || !servicespec.IsOwner(other, f.Owner) {
+				return false
+			}
+			_, mistake := servicespec.Parse(other)
+			return mistake == nil
+		})
+		if own = append(own, f); !isWanted && !slices.ContainsFunc(f.ActiveMembers(), func(m *plan.Member) bool { return m.Service != service }) {
+			f.Frozen, f.Terminating = true, true
+		}
+	}
+	r.assign(frontends, addresses)
+	return own
 }

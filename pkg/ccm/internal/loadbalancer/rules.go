@@ -4,12 +4,14 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/firewall"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -17,7 +19,8 @@ import (
 // The rack finishes a write that we gave up on, and the next sync finds it done.
 const firewallTimeout = 3 * time.Second
 
-// rules keeps a Frontend's firewall rules on its holder, as far as --firewall-mode allows.
+// rules keeps the firewall rules of a Frontend's Services on its holder, as far as --firewall-mode allows.
+// Each Service has rules of its own for each of its addresses, whether or not it shares them.
 type rules struct {
 	f        *plan.Frontend
 	firewall *firewall.Firewall
@@ -26,13 +29,19 @@ type rules struct {
 	reserved servicespec.PortRanges
 }
 
-func (r rules) opening() firewallrules.Opening {
-	owner, spec := r.f.Owner, r.f.Spec
-	owner.Keep = false
-	return firewallrules.Opening{
-		Owner: owner, Mode: min(r.mode, spec.Firewall), Frozen: r.f.Invalid != nil,
-		Ports: spec.Ports, NodePorts: spec.NodePorts, Sources: spec.SourceRanges,
+func (r rules) owner(service *corev1.Service, index int) ownership.Mark {
+	return servicespec.WithIndex(servicespec.OwnMark(r.f.Owner.Cluster, service), index)
+}
+
+func (r rules) opening(m *plan.Member) firewallrules.Opening {
+	opening := firewallrules.Opening{
+		Owner: r.owner(m.Service, r.f.Index), Mode: min(r.mode, m.Spec.Firewall), Frozen: m.Invalid != nil,
+		Ports: m.OpenPorts(), Sources: m.Spec.SourceRanges,
 	}
+	if r.f.Index == 0 {
+		opening.NodePorts = m.Spec.NodePorts
+	}
+	return opening
 }
 
 // open lets the Frontend's traffic in to the given nodes, and no others.
@@ -40,7 +49,7 @@ func (r rules) open(ctx context.Context, holders ...*nodes.Node) error {
 	if r.mode == servicespec.FirewallNone {
 		return nil
 	}
-	opening := r.opening()
+	var hosts []firewallrules.Host
 	for _, node := range holders {
 		switch {
 		case node == nil:
@@ -48,18 +57,32 @@ func (r rules) open(ctx context.Context, holders ...*nodes.Node) error {
 			// Its NICs are not read yet, which is no reason to close the firewall on it.
 			return nil
 		case node.Host.Instance != "" && r.f.MayList(node):
-			opening.Holders = append(opening.Holders, node.Host)
+			hosts = append(hosts, node.Host)
+		}
+	}
+	var openings []firewallrules.Opening
+	for _, m := range r.f.ActiveMembers() {
+		opening := r.opening(m)
+		opening.Holders = hosts
+		openings = append(openings, opening)
+		// The rules for addresses beyond a count that has fallen go once those addresses have.
+		if r.f.Index == 0 && m.Invalid == nil && len(r.f.Assignment.Surplus) == 0 {
+			for index := r.f.Count(); index < servicespec.MaxCount; index++ {
+				if owner := r.owner(m.Service, index); r.firewall.HasSeen(owner.UID) {
+					openings = append(openings, firewallrules.Opening{Owner: owner})
+				}
+			}
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, firewallTimeout)
 	defer cancel()
-	return r.events.warnIf(plan.ReasonFirewall, r.firewall.Apply(ctx, opening))
+	return r.events.warnIf(plan.ReasonFirewall, r.firewall.Apply(ctx, openings...))
 }
 
 // advise warns of what an administrator should change for the target.
 func (r rules) advise(ctx context.Context) {
 	host := r.f.Target.Host
-	if r.f.Invalid != nil || host.Instance == "" {
+	if r.f.Frozen || host.Instance == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, firewallTimeout)
@@ -69,24 +92,39 @@ func (r rules) advise(ctx context.Context) {
 		klog.FromContext(ctx).V(2).Info("Reading the firewall to check it", "err", err)
 		return
 	}
-	for _, warning := range firewallrules.Advise(current, r.opening(), host, r.reserved) {
-		r.events.warn(warning.Reason, warning.Message)
+	for _, m := range r.f.ActiveMembers() {
+		if m.Invalid != nil {
+			continue
+		}
+		for _, warning := range firewallrules.Advise(current, r.opening(m), host, r.reserved) {
+			r.events.on(m).warn(warning.Reason, warning.Message)
+		}
 	}
 }
 
-// exist reports whether the Frontend has rules that we may remove, in any VPC.
-func (r rules) exist(ctx context.Context) (bool, error) {
+// of returns the owners of a Service's rules that we may remove, in any VPC.
+func (r rules) of(ctx context.Context, service *corev1.Service) (removals []firewallrules.Opening, err error) {
 	if r.mode == servicespec.FirewallNone {
-		return false, nil
+		return nil, nil
 	}
 	owners, err := r.firewall.Owners(ctx, r.f.Owner.Cluster)
-	_, found := owners[r.f.Key()]
-	return found, err
+	for _, owner := range owners {
+		if servicespec.IsOwner(service, owner) {
+			removals = append(removals, firewallrules.Opening{Owner: owner})
+		}
+	}
+	return removals, err
 }
 
-func (r rules) remove(ctx context.Context) error {
-	if found, err := r.exist(ctx); !found {
+func (r rules) exist(ctx context.Context, service *corev1.Service) (bool, error) {
+	removals, err := r.of(ctx, service)
+	return len(removals) > 0, err
+}
+
+func (r rules) remove(ctx context.Context, service *corev1.Service) error {
+	removals, err := r.of(ctx, service)
+	if err != nil {
 		return err
 	}
-	return r.firewall.Apply(ctx, firewallrules.Opening{Owner: r.f.Owner})
+	return r.firewall.Apply(ctx, removals...)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -19,20 +20,48 @@ import (
 
 // Settings are the operator's choices.
 type Settings struct {
-	FirewallMode      servicespec.FirewallMode
-	Borrowable        []string
-	InternalPools     []string
-	ReservedPorts     []string
-	NodePortRange     string
-	StopFailedHolders bool
-	Placeholders      placeholder.Settings
-	GCGracePeriod     time.Duration
-	GCReportOnly      bool
+	PrivateAddress     PrivateAddress
+	DefaultAddressType servicespec.AddressType
+	FirewallMode       servicespec.FirewallMode
+	Borrowable         []string
+	InternalPools      []string
+	ReservedPorts      []string
+	NodePortRange      string
+	StopFailedHolders  bool
+	Placeholders       placeholder.Settings
+	GCGracePeriod      time.Duration
+	GCReportOnly       bool
+}
+
+// PrivateAddress is where the holder's private IP is listed.
+type PrivateAddress string
+
+// The places.
+const (
+	Status    PrivateAddress = "Status"
+	Companion PrivateAddress = "Companion"
+)
+
+func (p PrivateAddress) String() string { return string(p) }
+
+// Type implements pflag.Value.
+func (PrivateAddress) Type() string { return "place" }
+
+// Set reads a place's name, in any case.
+func (p *PrivateAddress) Set(text string) error {
+	for _, known := range []PrivateAddress{Status, Companion} {
+		if strings.EqualFold(text, string(known)) {
+			*p = known
+			return nil
+		}
+	}
+	return fmt.Errorf("%q is not Status or Companion", text)
 }
 
 // DefaultSettings are those of the flags. Placeholders run the given image.
 func DefaultSettings(image string) Settings {
 	return Settings{
+		PrivateAddress: Status, DefaultAddressType: servicespec.FloatingIPType,
 		ReservedPorts: []string{
 			"2379-2380", "6443", "9345", "10257-10259", "10268", "50000-50001",
 			"179", "4240", "4789/udp", "6081/udp", "8472/udp", "51820-51821/udp", "51871/udp",
@@ -45,10 +74,14 @@ func DefaultSettings(image string) Settings {
 
 // AddFlags registers the settings, with their present values as defaults.
 func (s *Settings) AddFlags(fs *pflag.FlagSet) {
+	fs.Var(&s.PrivateAddress, "private-address",
+		"Where the private IP of a floating IP's holder is listed for kube-proxy: Status (the Service's own) or Companion (a Service beside it, so that the status has one address).")
+	fs.Var(&s.DefaultAddressType, "default-address-type",
+		"The kind of address that a new Service gets unless it asks: FloatingIP or Routed. Services that have an address keep it.")
 	fs.Var(&s.FirewallMode, "firewall-mode",
 		"The most that is opened in the VPC's firewall for a Service: None, Frontend (its ports, on the holder) or All (also its node ports, within the VPC).")
 	fs.StringSliceVar(&s.Borrowable, "borrowable-floating-ips", s.Borrowable,
-		"Names of the existing floating IPs that Services may borrow. Patterns such as ingress-* work.")
+		"Names of the existing floating IPs and external subnets that Services may borrow. Patterns such as ingress-* work.")
 	fs.StringSliceVar(&s.InternalPools, "internal-ip-pools", s.InternalPools,
 		"The IP pools of internal addresses. New addresses come from the first pool of each IP family.")
 	fs.StringSliceVar(&s.ReservedPorts, "reserved-ports", s.ReservedPorts,
@@ -64,8 +97,8 @@ func (s *Settings) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&s.Placeholders.Namespace, "placeholder-namespace", s.Placeholders.Namespace,
 		"The namespace of placeholder pods. POD_NAMESPACE sets the default.")
 	fs.DurationVar(&s.GCGracePeriod, "gc-grace-period", s.GCGracePeriod,
-		"How long a floating IP or firewall rule must have been without its Service before it is collected.")
-	fs.BoolVar(&s.GCReportOnly, "gc-report-only", s.GCReportOnly, "Report floating IPs and firewall rules whose Service is gone, but do not delete them.")
+		"How long an address or firewall rule must have been without its Service before it is collected.")
+	fs.BoolVar(&s.GCReportOnly, "gc-report-only", s.GCReportOnly, "Report addresses and firewall rules whose Service is gone, but do not delete them.")
 }
 
 // Validate reports every mistake together.

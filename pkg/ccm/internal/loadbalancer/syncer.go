@@ -5,19 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"time"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // syncer carries out one plan for one Frontend, as far as it can without waiting.
@@ -25,13 +21,13 @@ import (
 type syncer struct {
 	f         *plan.Frontend
 	clock     clock.PassiveClock
-	kube      kubernetes.Interface
 	addresses ipam.Client
 	metrics   *metrics
 	events    events
 	allocator allocator
 	detacher  detacher
 	rules     rules
+	publisher *publisher
 }
 
 // sync gets the addresses, opens the firewall, moves the addresses, writes the status, and closes the firewall behind
@@ -44,13 +40,15 @@ func (s *syncer) sync(ctx context.Context) result {
 	if s.allocator.recheckProblem(ctx) {
 		return result{resumeAt: s.clock.Now()}
 	}
-	mistake := s.reportMistake()
+	s.reportMistakes()
+	problem := s.events.warnIf(plan.ReasonNoAddress, f.Assignment.Problem)
 	acquired, addressErr := s.allocator.acquire(ctx)
 	if acquired {
 		return result{resumeAt: s.clock.Now()}
 	}
 	_ = s.events.warnIf(plan.ReasonNoAddress, addressErr)
 
+	companionErr := s.publisher.prepare(ctx)
 	firewallErr := s.rules.open(ctx, f.Holder, f.Target)
 	moveErr := s.move(ctx)
 	if errors.Is(moveErr, ipam.ErrStale) {
@@ -62,40 +60,48 @@ func (s *syncer) sync(ctx context.Context) result {
 		addressErr = errors.Join(addressErr, err)
 	}
 	s.allocator.rememberBorrowed()
-	if err := s.writeStatus(ctx, cmp.Or(mistake, addressErr), moveErr); err != nil {
+	if err := s.writeStatus(ctx, plan.Faults{Address: cmp.Or(problem, addressErr), Move: moveErr}); err != nil {
 		return result{err: err, retry: true, urgent: true}
 	}
 
-	resumeAt := f.State.Move.ResumeAt()
-	if resumeAt.IsZero() && moveErr == nil && f.Holder != f.Target {
+	if f.State.Move.ResumeAt().IsZero() && moveErr == nil && f.Holder != f.Target {
 		firewallErr = s.rules.open(ctx, f.Target)
 	}
 	if firewallErr == nil && f.IsInPlace() {
 		s.rules.advise(ctx)
 	}
-	if err := errors.Join(moveErr, addressErr, firewallErr); err != nil {
-		return result{err: err, retry: true, urgent: moveErr != nil, resumeAt: resumeAt}
+	if err := errors.Join(moveErr, addressErr, firewallErr, companionErr, s.publisher.tidy(ctx)); err != nil {
+		return result{err: err, retry: true, urgent: moveErr != nil, resumeAt: f.ResumeAt()}
 	}
-	return result{err: cmp.Or(mistake, f.Unserved()), resumeAt: resumeAt}
+	return result{err: cmp.Or(problem, f.Unserved()), resumeAt: f.ResumeAt()}
 }
 
 // withhold changes nothing on the rack, not even the firewall, whose rules may be letting in the other cluster's traffic.
 func (s *syncer) withhold(ctx context.Context) result {
 	s.record(plan.Withheld)
 	withheld := s.events.warnIf(plan.ReasonMoveBlocked, errors.New(s.f.Withheld))
-	if err := s.writeStatus(ctx, nil, withheld); err != nil {
+	if err := errors.Join(s.publisher.prepare(ctx), s.writeStatus(ctx, plan.Faults{Move: withheld})); err != nil {
 		return result{err: err, retry: true}
 	}
-	return result{err: withheld}
+	return result{err: withheld, resumeAt: s.f.ResumeAt()}
 }
 
-// reportMistake returns what only the user can put right.
-func (s *syncer) reportMistake() error {
-	if s.f.Invalid != nil {
-		s.events.warn(plan.ReasonInvalid, s.f.Invalid.Error()+". The Service's addresses and firewall rules stay as they are")
-		return s.f.Invalid
+// reportMistakes raises what only the user can put right. Siblings have the same to say, and leave it to the first.
+func (s *syncer) reportMistakes() {
+	if s.f.Index > 0 {
+		return
 	}
-	return s.events.warnIf(plan.ReasonNoAddress, s.f.Assignment.Problem)
+	for _, m := range s.f.ActiveMembers() {
+		if m.Invalid != nil {
+			s.events.on(m).warn(plan.ReasonInvalid, m.Invalid.Error()+". The Service's addresses and firewall rules stay as they are")
+			continue
+		}
+		for _, loss := range s.f.Lost {
+			if slices.Contains(plan.Shown(m.Service), loss.Address.IP) {
+				s.events.on(m).warn(plan.ReasonAddressLost, fmt.Sprintf("The Service's address changes, as %s belongs to %s. Update whatever points at it", loss.Address, loss.Owner))
+			}
+		}
+	}
 }
 
 // record tells the move's state machine what has happened.
@@ -107,7 +113,7 @@ func (s *syncer) record(event plan.Event) {
 func (s *syncer) move(ctx context.Context) error {
 	switch s.record(plan.Planned); s.f.State.Move.Phase {
 	case plan.Announcing:
-		return s.writeStatus(ctx, nil, nil)
+		return s.writeStatus(ctx, plan.Faults{})
 	case plan.Switching:
 		for i, address := range s.f.Assignment.Serving {
 			if s.f.IsMisplaced(address) {
@@ -141,30 +147,18 @@ func (s *syncer) switchAddress(ctx context.Context, address *ipam.Address) error
 	}
 	if err := s.addresses.Attach(ctx, *address, s.f.Target.InstanceID); err != nil {
 		s.record(plan.AttachFailed)
-		return s.events.warnIf(plan.ReasonNotAttached, fmt.Errorf("attaching floating IP %s to node %s: %w", address.IP, s.f.Target.Name, err))
+		return s.events.warnIf(plan.ReasonNotAttached, fmt.Errorf("attaching %s to node %s: %w", address, s.f.Target.Name, err))
 	}
 	address.InstanceID = s.f.Target.InstanceID
 	s.f.State.Contest = s.f.State.Contest.Settled(address.InstanceID, s.clock.Now())
 	return nil
 }
 
-// writeStatus makes the status say where the addresses are. The write fails if a Service has changed since the plan.
-func (s *syncer) writeStatus(ctx context.Context, addressErr, moveErr error) error {
-	condition := s.f.Condition(addressErr, moveErr)
-	if condition.Reason == plan.ReasonNoNode && condition.Status == metav1.ConditionFalse {
-		s.events.warn(condition.Reason, condition.Message)
-	}
-	for i, service := range s.f.Services {
-		updated := s.f.WithStatus(service, condition, s.clock.Now())
-		if equality.Semantic.DeepEqual(updated.Status, service.Status) {
-			continue
-		}
-		written, err := s.kube.CoreV1().Services(service.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
-		if err != nil {
-			s.record(plan.StatusFailed)
-			return fmt.Errorf("writing the status: %w", err)
-		}
-		s.f.Services[i], written.ManagedFields = written, nil
+// writeStatus makes the status say where the addresses are.
+func (s *syncer) writeStatus(ctx context.Context, faults plan.Faults) error {
+	if err := s.publisher.publish(ctx, faults); err != nil {
+		s.record(plan.StatusFailed)
+		return err
 	}
 	if s.f.IsInPlace() {
 		s.arrive(ctx)
@@ -176,52 +170,14 @@ func (s *syncer) writeStatus(ctx context.Context, addressErr, moveErr error) err
 // arrive is for when the rack and the status both name the target.
 func (s *syncer) arrive(ctx context.Context) {
 	s.f.State.Contest = s.f.State.Contest.Settled(s.f.Target.InstanceID, s.clock.Now())
-	if s.f.State.ServedPorts = s.f.Spec.Ports; s.f.CanServe() {
-		delete(s.events.warned, plan.ReasonNoNode)
+	isClosed := func(port servicespec.Port) bool { return slices.Contains(s.f.Decision.Closed, port) }
+	if s.f.State.ServedPorts = slices.DeleteFunc(slices.Clone(s.f.Spec.Ports), isClosed); s.f.CanServe() {
+		s.events.forget(plan.ReasonNoNode)
 	}
 	if arrival, moved := s.f.State.Move.Arrival(s.f); moved {
 		s.metrics.moves.WithLabelValues(string(arrival.Kind)).Inc()
 		s.metrics.failover.Observe(s.clock.Since(arrival.Began).Seconds())
 		s.events.raise(corev1.EventTypeNormal, plan.ReasonMoved, fmt.Sprintf("Moved the address to node %s, as %s", s.f.Target.Name, arrival.Why))
-		klog.FromContext(ctx).Info("Moved a floating IP", "service", s.f.Owner.Name, "node", s.f.Target.Name, "why", arrival.Why)
+		klog.FromContext(ctx).Info("Moved a "+ipam.Noun(s.f.Routed), "service", s.f.Owner.Name, "node", s.f.Target.Name, "why", arrival.Why)
 	}
-}
-
-// warningRepeat keeps a lasting warning in sight, as Events expire after an hour.
-const warningRepeat = 30 * time.Minute
-
-// events raises Events on a Frontend's Services.
-type events struct {
-	f        *plan.Frontend
-	recorder record.EventRecorder
-	clock    clock.PassiveClock
-	warned   map[string]time.Time
-}
-
-func (e events) raise(eventType, reason, message string) {
-	for _, service := range e.f.Services {
-		e.recorder.Event(service, eventType, reason, message)
-	}
-}
-
-// warn raises a Warning, unless it has lately. client-go drops the Events of an object that has too many.
-func (e events) warn(reason, message string) {
-	key := reason + message
-	// This message counts nodes, so it changes all the time.
-	if reason == plan.ReasonNoNode {
-		key = reason
-	}
-	maps.DeleteFunc(e.warned, func(_ string, at time.Time) bool { return e.clock.Since(at) > warningRepeat })
-	if _, raised := e.warned[key]; !raised {
-		e.warned[key] = e.clock.Now()
-		e.raise(corev1.EventTypeWarning, reason, message)
-	}
-}
-
-// warnIf warns of an error, if there is one, and returns it.
-func (e events) warnIf(reason string, err error) error {
-	if err != nil {
-		e.warn(reason, err.Error())
-	}
-	return err
 }

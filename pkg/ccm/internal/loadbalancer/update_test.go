@@ -49,11 +49,22 @@ func (w *world) isBack(name string) func() error {
 }
 
 func TestFiveServicesComeThroughARackUpdate(t *testing.T) {
-	for _, silent := range []bool{false, true} {
-		t.Run(fmt.Sprint("silent ", silent), func(t *testing.T) {
+	for name, tc := range map[string]struct {
+		silent, stopHolders bool
+		event               string
+	}{
+		// Whether an address moves is then up to the rack, which may restart its holder at once.
+		"sleds reboot":                   {false, false, ""},
+		"and failed holders are stopped": {false, true, "FloatingIPMoved"},
+		// No address can leave a sled that the rack believes to be up.
+		"sleds fall silent": {true, false, "FloatingIPMoveBlocked"},
+	} {
+		t.Run(name, func(t *testing.T) {
 			run(t, func(w *world) {
 				nodes := []string{"a", "b", "c", "d", "e", "f"}
-				w.addFixedNodes(nodes...)
+				w.addFixedNodes(nodes[1:]...)
+				// The rack never restarts this one, so its address has to move if it may.
+				w.addNode(rack.InstanceSpec{Name: "a", AutoRestart: map[bool]string{false: "best_effort", true: "never"}[tc.stopHolders]})
 				w.addNodeWithLocalDisk("data", oxide.RestartBestEffort)
 				w.wait(10 * time.Second)
 				first := map[string]string{}
@@ -62,7 +73,7 @@ func TestFiveServicesComeThroughARackUpdate(t *testing.T) {
 					w.serve(name, port)
 					first[name] = w.address(name).ID
 				}
-				length, err := w.rack.UpdateSleds(rack.Update{Away: 3 * time.Minute, Between: 30 * time.Second, Silent: silent})
+				length, err := w.rack.UpdateSleds(rack.Update{Away: 3 * time.Minute, Between: 30 * time.Second, Silent: tc.silent})
 				w.must(err)
 				w.wait(length / 2)
 				w.restart()
@@ -75,10 +86,11 @@ func TestFiveServicesComeThroughARackUpdate(t *testing.T) {
 					w.must(errors.Join(w.served(name)(), want("address", w.address(name).ID, id)))
 				}
 				w.must(want("rules", len(w.ourRules()), len(first)))
-				// No address can leave a sled that the rack believes to be up.
-				w.wantEvent(map[bool]string{false: "FloatingIPMoved", true: "FloatingIPMoveBlocked"}[silent])
+				if tc.event != "" {
+					w.wantEvent(tc.event)
+				}
 				w.wantNoEvent("CloneDetected")
-			}, sleds(16, 4), firewallMode(servicespec.FirewallFrontend))
+			}, sleds(16, 4), firewallMode(servicespec.FirewallFrontend), func(s *Settings, _ *rack.Config) { s.StopFailedHolders = tc.stopHolders })
 		})
 	}
 }

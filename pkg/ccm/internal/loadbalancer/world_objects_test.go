@@ -261,6 +261,9 @@ func (w *world) deleteService(name string) {
 // dropService removes a Service without regard to its finalizer.
 func (w *world) dropService(name string) {
 	w.t.Helper()
+	if companion := w.companion(name); companion != nil {
+		defer func() { _ = w.kube.Tracker().Delete(servicesResource, companion.Namespace, companion.Name) }()
+	}
 	w.must(w.kube.CoreV1().Services(metav1.NamespaceDefault).Delete(w.t.Context(), name, metav1.DeleteOptions{}))
 }
 
@@ -270,12 +273,21 @@ func (w *world) setEndpoints(service string, nodes ...string) {
 	for _, node := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}})
 	}
+	w.locked(func() {
+		w.version++
+		slice.ResourceVersion = strconv.Itoa(w.version)
+	})
 	client := w.kube.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)
 	_, err := client.Update(w.t.Context(), slice, metav1.UpdateOptions{})
 	if err != nil {
 		_, err = client.Create(w.t.Context(), slice, metav1.CreateOptions{})
 	}
 	w.must(err)
+	companions, err := w.kube.CoreV1().Services(metav1.NamespaceDefault).List(w.t.Context(), metav1.ListOptions{LabelSelector: servicespec.CompanionOf + "=" + service})
+	w.must(err)
+	for _, companion := range companions.Items {
+		w.copyEndpoints(&companion)
+	}
 }
 
 func (w *world) addPod(app, node string, edit func(*corev1.Pod)) {

@@ -64,6 +64,8 @@ type world struct {
 	skew map[string]time.Duration
 	// refuseStatus makes writes of a status fail.
 	refuseStatus bool
+	// refuseCompanions is a ResourceQuota with no room.
+	refuseCompanions bool
 }
 
 // option changes the settings or the rack before they are used.
@@ -95,6 +97,7 @@ func newWorld(t *testing.T, r *rack.Rack, settings Settings, objects ...runtime.
 	w.dynamic = dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
 		map[schema.GroupVersionResource]string{nodes.NodeClaims: "NodeClaimList"})
 	w.kube.PrependReactor("update", "services", w.updateService)
+	w.kube.PrependReactor("create", "services", w.createService)
 	w.kube.PrependReactor("patch", "nodes", w.patchNode)
 	return w
 }
@@ -171,12 +174,20 @@ func (w *world) wantNoNewClash(before, after *corev1.Service) {
 	list, _ := w.kube.Tracker().List(servicesResource, corev1.SchemeGroupVersion.WithKind("Service"), "")
 	for _, other := range list.(*corev1.ServiceList).Items {
 		sharesPort := slices.ContainsFunc(other.Spec.Ports, func(port corev1.ServicePort) bool { return slices.Contains(after.Spec.Ports, port) })
-		for _, ip := range shown(after) {
-			if other.UID != after.UID && sharesPort && slices.Contains(shown(&other), ip) && !slices.Contains(shown(before), ip) {
+		isSame := other.UID == after.UID || metav1.IsControlledBy(&other, after) || metav1.IsControlledBy(after, &other)
+		for _, ip := range caught(after) {
+			if !isSame && sharesPort && slices.Contains(caught(&other), ip) && !slices.Contains(caught(before), ip) && !isCaughtByTwin(list, after, ip) {
 				w.t.Errorf("%s and %s both list %s", after.Name, other.Name, ip)
 			}
 		}
 	}
+}
+
+// isCaughtByTwin reports whether a Service only takes an IP over from its companion, or a companion from its Service.
+func isCaughtByTwin(list runtime.Object, service *corev1.Service, ip string) bool {
+	return slices.ContainsFunc(list.(*corev1.ServiceList).Items, func(twin corev1.Service) bool {
+		return (metav1.IsControlledBy(&twin, service) || metav1.IsControlledBy(service, &twin)) && slices.Contains(caught(&twin), ip)
+	})
 }
 
 type recorder struct {

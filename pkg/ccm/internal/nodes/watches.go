@@ -69,12 +69,15 @@ func (w *Watches) HasSynced() bool {
 type Endpoints struct {
 	// Ready are the nodes with a ready endpoint, and Draining those with one that is terminating but still serves.
 	Ready, Draining sets.Set[string]
+	// Slices holds the resource version of each EndpointSlice, by name.
+	Slices map[string]string
 }
 
 // Endpoints returns those of a Service.
 func (w *Watches) Endpoints(service *corev1.Service) Endpoints {
-	endpoints := Endpoints{sets.New[string](), sets.New[string]()}
+	endpoints := Endpoints{Ready: sets.New[string](), Draining: sets.New[string](), Slices: map[string]string{}}
 	for _, slice := range byIndex[*sliceSummary](w.slices, serviceIndex, service.Namespace+"/"+service.Name) {
+		endpoints.Slices[slice.Name] = slice.ResourceVersion
 		endpoints.Ready.Insert(slice.ready...)
 		endpoints.Draining.Insert(slice.draining...)
 	}

@@ -13,14 +13,13 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
@@ -82,8 +81,8 @@ type resources struct {
 // Collect looks once, and returns the time until it should again.
 func (c *Collector) Collect(ctx context.Context) time.Duration {
 	interval := min(max(c.GracePeriod/2, shortestInterval), longestInterval)
-	if err := c.collect(ctx, interval); err != nil && ctx.Err() == nil {
-		klog.FromContext(ctx).Error(err, "Collecting floating IPs and firewall rules")
+	if err := errors.Join(c.collect(ctx, interval), c.removeLeftovers(ctx)); err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Collecting addresses and firewall rules")
 	}
 	return interval
 }
@@ -151,14 +150,16 @@ func (c *Collector) list(ctx context.Context, maxAge time.Duration) (map[plan.Ke
 func (c *Collector) findOrphans(all map[plan.Key]resources) (orphans map[plan.Key]resources, missing int) {
 	orphans, addresses := map[plan.Key]resources{}, 0
 	for key, left := range all {
-		namespace, name, _ := strings.Cut(left.owner.Name, "/")
-		service, err := c.Services.Services(namespace).Get(name)
-		if err == nil && isOwner(service, left.owner) {
+		namespace, _, _ := servicespec.SplitName(left.owner)
+		// A lister fails only on a selector.
+		services, _ := c.Services.Services(namespace).List(labels.Everything())
+		if left.isOwnedByAny(services) {
 			continue
 		}
 		orphans[key], addresses = left, addresses+len(left.addresses)
-		if err != nil || !servicespec.IsOurs(service) ||
-			slices.ContainsFunc(left.addresses, func(address ipam.Address) bool { return !slices.Contains(plan.Shown(service), address.IP) }) {
+		successor := left.successorAmong(services)
+		if successor == nil || !servicespec.IsOurs(successor) ||
+			slices.ContainsFunc(left.addresses, func(address ipam.Address) bool { return !slices.Contains(plan.Shown(successor), address.IP) }) {
 			missing++
 		}
 	}
@@ -166,19 +167,40 @@ func (c *Collector) findOrphans(all map[plan.Key]resources) (orphans map[plan.Ke
 	return orphans, missing
 }
 
-func isOwner(service *corev1.Service, owner ownership.Mark) bool {
-	return plan.KeyOf(service) == owner.UID && plan.MayHaveAddresses(service)
+// isOwnedByAny also counts a Service that shows a shared address and lacks its key, which may only be mistyped.
+func (r resources) isOwnedByAny(services []*corev1.Service) bool {
+	_, _, sharedKey := servicespec.SplitName(r.owner)
+	return slices.ContainsFunc(services, func(service *corev1.Service) bool {
+		shows := func(address ipam.Address) bool { return slices.Contains(plan.Shown(service), address.IP) }
+		return plan.MayHaveAddresses(service) && (servicespec.IsOwner(service, r.owner) || (sharedKey != "" && slices.ContainsFunc(r.addresses, shows)))
+	})
+}
+
+// successorAmong returns the Service that has the owner's name, or nil.
+func (r resources) successorAmong(services []*corev1.Service) *corev1.Service {
+	_, name, _ := servicespec.SplitName(r.owner)
+	if i := slices.IndexFunc(services, func(service *corev1.Service) bool { return service.Name == name }); i >= 0 {
+		return services[i]
+	}
+	return nil
 }
 
 func (c *Collector) dispose(ctx context.Context, left resources) error {
-	namespace, name, _ := strings.Cut(left.owner.Name, "/")
-	service, err := c.Kube.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
-	if (err == nil && isOwner(service, left.owner)) || (err != nil && !apierrors.IsNotFound(err)) {
+	namespace, _, _ := servicespec.SplitName(left.owner)
+	list, err := c.Kube.CoreV1().Services(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
 		return err
+	}
+	var services []*corev1.Service
+	for i := range list.Items {
+		services = append(services, &list.Items[i])
+	}
+	if left.isOwnedByAny(services) {
+		return nil
 	}
 	for _, address := range left.addresses {
 		// A restored Service has a new UID, and takes over the address that its status shows.
-		if err == nil && slices.Contains(plan.Shown(service), address.IP) {
+		if slices.Contains(plan.Shown(left.successorAmong(services)), address.IP) {
 			continue
 		}
 		if err := c.free(ctx, address); err != nil {
@@ -200,11 +222,11 @@ func (c *Collector) free(ctx context.Context, known ipam.Address) error {
 		return err
 	case address.InstanceID == "":
 	case !c.IsNode(address.InstanceID):
-		return fmt.Errorf("floating IP %s has no Service, but is in use on instance %s, which is not a Node of this cluster: it is not collected", address.Name, address.InstanceID)
+		return fmt.Errorf("%s has no Service, but is in use on instance %s, which is not a Node of this cluster: it is not collected", address.ByName(), address.InstanceID)
 	// Another Service may have borrowed a kept address since its owner went.
 	case !mark.Keep || !c.IsShown(address.IP):
 		if err := c.Addresses.Detach(ctx, address); err != nil {
-			return fmt.Errorf("detaching floating IP %s: %w", address.Name, err)
+			return fmt.Errorf("detaching %s: %w", address.ByName(), err)
 		}
 	}
 	return c.Addresses.Free(ctx, address, mark)

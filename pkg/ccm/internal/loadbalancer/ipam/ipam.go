@@ -31,11 +31,28 @@ type Address struct {
 	PoolID                string
 	// InstanceID is the instance that it is attached to, or empty.
 	InstanceID string
+	// Routed addresses are external subnets, and the rest floating IPs. A Wide subnet has more addresses than IP, and is of no use to us.
+	Routed, Wide bool
 	// Borrowed is set in an Assignment. Borrowed addresses are never marked or deleted.
 	Borrowed bool
-	// inherited is a borrowed address that Oxide's cloud controller manager used without being asked.
+	// inherited is a borrowed address that stays though nobody asks for it: Oxide's cloud controller manager used it
+	// without being asked, or the sharer that asked has gone.
 	inherited bool
 }
+
+// Noun is what messages call a kind of address.
+func Noun(routed bool) string {
+	if routed {
+		return "routed address"
+	}
+	return "floating IP"
+}
+
+// String names an address in a message, by its IP.
+func (a Address) String() string { return Noun(a.Routed) + " " + a.IP.String() }
+
+// ByName names an address in a message, as the rack does.
+func (a Address) ByName() string { return Noun(a.Routed) + " " + a.Name }
 
 func (a Address) borrowed() Address {
 	a.Borrowed = true
@@ -43,19 +60,43 @@ func (a Address) borrowed() Address {
 }
 
 // Client is the rack's calls with which an Assignment is carried out. Nothing else in the load balancer reads or writes
-// an address. Package floatingip implements it, and describes each call.
+// an address. Package addresses implements it, and describes each call.
 type Client interface {
 	Refresh(ctx context.Context, maxAge time.Duration) error
 	Cached() []Address
 	Confirm(ctx context.Context, known Address) (Address, error)
-	ReadPool(ctx context.Context, nameOrID string) error
-	Pools() map[string]oxide.IPPool
+	ReadPool(ctx context.Context, key PoolKey) error
+	Pools() map[PoolKey]Pool
 
 	Allocate(ctx context.Context, name string, owner ownership.Mark, allocation Allocation) error
 	Mark(ctx context.Context, address Address, mark ownership.Mark) error
 	Attach(ctx context.Context, address Address, instanceID string) error
 	Detach(ctx context.Context, address Address) error
 	Free(ctx context.Context, address Address, owner ownership.Mark) error
+}
+
+// Fresh is the age of a list of addresses on which one may be allocated.
+const Fresh = time.Second
+
+// PoolKey is an IP pool, or a subnet pool for Routed addresses, as someone named it.
+type PoolKey struct {
+	Routed   bool
+	NameOrID string
+}
+
+// Pool is what the rack says of a pool.
+type Pool struct {
+	ID        string
+	Version   oxide.IPVersion
+	IsDefault bool
+	// Unreadable pools can be allocated from, under the name in ID. Nothing shows which addresses are from them.
+	Unreadable bool
+}
+
+// UnknownPool is a pool to look up, and the annotation or flag that names it.
+type UnknownPool struct {
+	Origin string
+	Key    PoolKey
 }
 
 // ErrStale means that the rack is no longer as a decision assumed. The decision has to be made again.
@@ -86,14 +127,17 @@ func NewName(frontend Frontend, existing []Address) string {
 
 // Frontend is what IPAM needs to know of a set of addresses that move together.
 type Frontend struct {
-	Owner      ownership.Mark
+	Owner ownership.Mark
+	// Sharers are the marks that its Services' first addresses would have if they did not share. It is empty if they do not.
+	Sharers    []ownership.Mark
 	LegacyName string
 	Requests   []servicespec.Request
+	Type       servicespec.AddressType
 	// Frozen Frontends keep what they have, and get nothing more.
 	Frozen bool
 	// Terminating Frontends are about to give everything up.
 	Terminating bool
-	// Shown are the addresses in its Services' status.
+	// Shown are the addresses in its Services' status, those that it should rather keep first.
 	Shown []netip.Addr
 	// Borrowed holds, by the ID of each address that this process has seen it borrow, the instance it was on.
 	Borrowed map[string]string
@@ -104,8 +148,9 @@ type Policy struct {
 	// Borrowable are patterns for the names of addresses that Services may borrow.
 	Borrowable    []string
 	InternalPools []string
-	// Pools holds the pools that have been looked up, by the name or ID that was used.
-	Pools map[string]oxide.IPPool
+	DefaultType   servicespec.AddressType
+	// Pools holds the pools that have been looked up.
+	Pools map[PoolKey]Pool
 	// Nodes are the IDs of the instances that are Nodes of the cluster.
 	Nodes sets.Set[string]
 }
@@ -125,7 +170,7 @@ type Assignment struct {
 	// Missing is to be allocated. The name and description are left to the caller.
 	Missing []Allocation
 	// UnknownPools have to be looked up before the rest can be decided.
-	UnknownPools []servicespec.Request
+	UnknownPools []UnknownPool
 	// Problem is something that only the user can put right.
 	Problem error
 }
@@ -133,6 +178,7 @@ type Assignment struct {
 // Allocation is an address to allocate.
 type Allocation struct {
 	Origin string
+	Routed bool
 	IP     netip.Addr
 	Pool   oxide.PoolSelector
 }

@@ -12,12 +12,18 @@ import (
 // want is a request with its pools looked up.
 type want struct {
 	servicespec.Request
+	// routed is the kind of address that will do. With anyKind it is only the kind to allocate.
+	routed, anyKind bool
 	// from are the IDs of the pools that will do, best first, or empty for any. notFrom are those that will not.
 	from, notFrom []string
+	// anyPool means that from is only where to allocate.
+	anyPool bool
 }
 
 func (w want) isMetBy(address Address) bool {
 	switch {
+	case !w.anyKind && w.routed != address.Routed:
+		return false
 	case w.Name != "":
 		return isNamed(w.Request, address)
 	case w.IP.IsValid():
@@ -26,30 +32,32 @@ func (w want) isMetBy(address Address) bool {
 		return false
 	}
 	return w.Version == oxide.VersionOf(address.IP) &&
-		(len(w.from) == 0 || slices.Contains(w.from, address.PoolID)) && !slices.Contains(w.notFrom, address.PoolID)
+		(len(w.from) == 0 || w.anyPool || slices.Contains(w.from, address.PoolID)) && !slices.Contains(w.notFrom, address.PoolID)
 }
 
 func (w want) allocation() Allocation {
-	return Allocation{Origin: w.Origin, IP: w.IP, Pool: oxide.PoolSelector{Pool: cmp.Or(w.from...), Version: w.Version}}
+	return Allocation{Origin: w.Origin, Routed: w.routed, IP: w.IP, Pool: oxide.PoolSelector{Pool: cmp.Or(w.from...), Version: w.Version}}
 }
 
-// wants returns the wants of the requests, or else the pools that must be looked up first.
-func (p Policy) wants(requests []servicespec.Request) (wants []want, unknownPools []servicespec.Request, err error) {
-	if unknownPools = p.unknownPools(requests); len(unknownPools) > 0 {
+// wants returns the wants of a Frontend's requests, or else the pools that must be looked up first.
+// Routed is the kind of address that it asks for or, if it asks for none, that it has.
+func (p Policy) wants(frontend Frontend, routed bool) (wants []want, unknownPools []UnknownPool, err error) {
+	if unknownPools = p.unknownPools(frontend.Requests, routed); len(unknownPools) > 0 {
 		return nil, unknownPools, nil
 	}
-	for _, request := range requests {
-		w := want{Request: request}
+	for _, request := range frontend.Requests {
+		w := want{Request: request, routed: routed, anyKind: request.IsExact() && frontend.Type == servicespec.AnyType}
 		switch {
 		case request.Pool != "":
-			w.from, w.Version = []string{p.Pools[request.Pool].ID}, p.Pools[request.Pool].Version
+			pool := p.Pools[PoolKey{routed, request.Pool}]
+			w.from, w.Version, w.anyPool = []string{pool.ID}, cmp.Or(pool.Version, request.Version), pool.Unreadable
 		case request.Scope == servicespec.InternalScope:
-			if w.from = p.internalPools(func(pool oxide.IPPool) bool { return pool.Version == request.Version }); len(w.from) == 0 {
+			if w.from = p.internalPools(func(pool Pool) bool { return pool.Version == request.Version }); len(w.from) == 0 {
 				return nil, nil, fmt.Errorf("%s: --internal-ip-pools names no pool of IP%s addresses", request.Origin, request.Version)
 			}
 		case request.Scope == servicespec.ExternalScope:
 			// The next address would come from a default pool again.
-			w.notFrom = p.internalPools(func(pool oxide.IPPool) bool { return !pool.IsDefault })
+			w.notFrom = p.internalPools(func(pool Pool) bool { return !pool.IsDefault })
 		}
 		wants = append(wants, w)
 	}
@@ -59,25 +67,25 @@ func (p Policy) wants(requests []servicespec.Request) (wants []want, unknownPool
 	return wants, nil, nil
 }
 
-func (p Policy) unknownPools(requests []servicespec.Request) []servicespec.Request {
-	var needed []servicespec.Request
+func (p Policy) unknownPools(requests []servicespec.Request, routed bool) []UnknownPool {
+	var needed []UnknownPool
 	for _, request := range requests {
 		if request.Pool != "" {
-			needed = append(needed, request)
+			needed = append(needed, UnknownPool{request.Origin, PoolKey{routed, request.Pool}})
 		}
 		if request.Scope != servicespec.AnyScope {
 			for _, pool := range p.InternalPools {
-				needed = append(needed, servicespec.Request{Origin: "--internal-ip-pools", Pool: pool})
+				needed = append(needed, UnknownPool{"--internal-ip-pools", PoolKey{NameOrID: pool}})
 			}
 		}
 	}
-	return slices.DeleteFunc(needed, func(request servicespec.Request) bool { return p.Pools[request.Pool].ID != "" })
+	return slices.DeleteFunc(needed, func(pool UnknownPool) bool { return p.Pools[pool.Key].ID != "" })
 }
 
-func (p Policy) internalPools(match func(oxide.IPPool) bool) []string {
+func (p Policy) internalPools(match func(Pool) bool) []string {
 	var ids []string
 	for _, name := range p.InternalPools {
-		if pool := p.Pools[name]; match(pool) {
+		if pool := p.Pools[PoolKey{NameOrID: name}]; match(pool) {
 			ids = append(ids, pool.ID)
 		}
 	}

@@ -42,7 +42,7 @@ func Withhold(frontends []*Frontend, cloned bool, verdict time.Duration, now tim
 			if !f.IsMisplaced(address) || !f.Nodes.Up.Has(address.InstanceID) {
 				continue
 			}
-			isStranger := f.isOnStranger(address, now)
+			isStranger := isOnStranger(f, address, now)
 			if isStranger {
 				if since = contest.Since; since.IsZero() {
 					since = now
@@ -52,8 +52,8 @@ func Withhold(frontends []*Frontend, cloned bool, verdict time.Duration, now tim
 			case cloned:
 				f.Withheld = CloneError(address).Error()
 			case isStranger && now.Sub(since) < verdict && (contest.holder == "" || !f.CanServe() || now.Sub(contest.takenBackAt) < takenBackMemory):
-				f.Withheld = fmt.Sprintf("someone else attached floating IP %s to running instance %s; it stays there for up to %v, while we look for another cluster with this one's ID",
-					address.IP, address.InstanceID, verdict)
+				f.Withheld = fmt.Sprintf("someone else attached %s to running instance %s; it stays there for up to %v, while we look for another cluster with this one's ID",
+					address, address.InstanceID, verdict)
 			}
 		}
 		contest.Since = since
@@ -62,13 +62,13 @@ func Withhold(frontends []*Frontend, cloned bool, verdict time.Duration, now tim
 
 // CloneError says why an address is not taken from a running instance.
 func CloneError(address ipam.Address) error {
-	return fmt.Errorf("floating IP %s is not taken from running instance %s while another live cluster has this cluster's ID", address.IP, address.InstanceID)
+	return fmt.Errorf("%s is not taken from running instance %s while another live cluster has this cluster's ID", address, address.InstanceID)
 }
 
-func (f *Frontend) isOnStranger(address ipam.Address, now time.Time) bool {
+func isOnStranger(f *Frontend, address ipam.Address, now time.Time) bool {
 	if address.InstanceID == f.State.Contest.holder {
 		return false
 	}
 	node := f.Nodes.ByInstance[address.InstanceID]
-	return node == nil || (!f.isListed(node) && node.Heartbeat.IsLate(now))
+	return node == nil || (!wasChosen(f, node.Name) && node.Heartbeat.IsLate(now))
 }

@@ -3,53 +3,59 @@
 //
 // A plan is made for all Frontends together, as they compete for addresses and for nodes:
 //
-//	NewFrontend  what the Services ask for
-//	Assign       which addresses each Frontend has, and where they are (package ipam)
-//	Place        where they should be (package placement)
-//	Withhold     which must stay where they are all the same, for fear of a clone of the cluster
+//	Group     which Frontends the Services ask for
+//	Assign    which addresses each Frontend has, and where they are (package ipam)
+//	Place     where they should be (package placement)
+//	Close     which ports cannot be served there
+//	Withhold  which must stay where they are all the same, for fear of a clone of the cluster
 //
-// Whoever carries the plan out then follows Move.Next, and writes what Frontend.WithStatus returns.
+// Whoever carries the plan out then follows Move.Next, and writes what Frontend.Publish returns.
 package plan
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-// Key identifies a Frontend. It is the UID in the mark of its addresses and firewall rules.
+// Key identifies a Frontend. It is the UID in the mark of its addresses.
 type Key = types.UID
-
-// KeyOf returns the key of the Frontend that a Service is behind.
-func KeyOf(service *corev1.Service) Key { return service.UID }
 
 // Frontend is a set of addresses that move together, with the Services and ports behind it. It is the unit of
 // ownership, of placement and of writing: one mark, one holder, and one writer at a time.
 //
 // A dual-stack Service's two addresses are one Frontend, as they share the ports that the holder gives up for them.
-// KeyOf and NewFrontend give each Service a Frontend to itself; planning and syncing go by the Frontend alone.
+// Services that share an address are the Members of one Frontend. A Service with several addresses is behind
+// several, which are siblings: each writes only its own entries in the Service's status.
 type Frontend struct {
-	// Set by NewFrontend.
+	// Set by Group.
 
 	ipam.Frontend
-	Services []*corev1.Service
-	Spec     servicespec.Spec
-	// Invalid is what is wrong with the Services. Spec then holds as much as could be read.
-	Invalid error
-	// Active Frontends are ours to serve. The rest only hold on to ports and addresses: they are another
-	// controller's, are being removed, or lack the finalizer without which an address could leak.
+	Members []*Member
+	// Spec is what the Members ask for together.
+	Spec servicespec.Spec
+	// Active Frontends have an active Member.
 	Active bool
-	State  State
+	// Index counts siblings from 0. Siblings is the same for them all, and empty for a Frontend that has none.
+	Index    int
+	Siblings string
+	State    State
+	// Backend is nil unless SetBackend was called.
+	Backend *Backend
+	// all is this Frontend and its siblings. It is only for planning: syncs change them.
+	all     []*Frontend
+	cluster Cluster
 	// foreign Frontends are of a loadBalancerClass. They take up ports, and have no addresses of ours.
 	foreign     bool
 	namespace   string
@@ -60,10 +66,17 @@ type Frontend struct {
 
 	Assignment ipam.Assignment
 	Nodes      *nodes.Snapshot
+	// Routed means that the addresses that should serve are routed, and no floating IPs.
+	Routed bool
 	// Holder has the addresses, or is nil.
 	Holder *nodes.Node
-	// listed are the nodes whose private IPs are in the status.
+	// Lost are addresses that the status shows, and that are another Frontend's.
+	Lost []Loss
+	// listed are the nodes that the status sends the traffic to: by their private IPs, or as the holder of a routed address.
 	listed []*nodes.Node
+	// others are the entries that siblings may have in the status, and readiness what each sibling last found, by Index.
+	others    sets.Set[netip.Addr]
+	readiness []map[types.UID]MemberState
 
 	// Set by Place.
 
@@ -75,6 +88,12 @@ type Frontend struct {
 
 	// Withheld is set by Withhold. It says why nothing on the rack may be changed for now, or is empty.
 	Withheld string
+}
+
+// Loss is an address that a Service used to have, and its owner now.
+type Loss struct {
+	Address ipam.Address
+	Owner   string
 }
 
 // State is what one sync of a Frontend hands to the next. Losing it, as a restart does, costs a little time and nothing else.
@@ -89,44 +108,66 @@ type State struct {
 	ServedPorts []servicespec.Port
 	// ConfirmedProblem is the last problem of the Assignment that a fresh list has borne out.
 	ConfirmedProblem string
+	// Members is by the UID of each Service.
+	Members map[types.UID]MemberState
 }
 
-// Cluster has the ID that goes in marks, and the Name that goes in the names of addresses.
-type Cluster struct{ ID, Name string }
-
-// MayHaveAddresses reports whether a Service is ours, or was and is not yet cleaned up.
-func MayHaveAddresses(service *corev1.Service) bool {
-	return servicespec.IsOurs(service) || (servicehelpers.HasLBFinalizer(service) && service.Spec.LoadBalancerClass == nil)
+// MemberState is what the last write left in one Service's status.
+type MemberState struct {
+	Readiness Readiness
+	// overlapEnds is set while both the Service and its companion list what kube-proxy catches.
+	overlapEnds time.Time
 }
 
-// Shown returns the addresses in a Service's status.
-func Shown(service *corev1.Service) (ips []netip.Addr) {
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if ip, err := netip.ParseAddr(ingress.IP); err == nil {
-			ips = append(ips, ip)
-		}
-	}
-	return ips
+// Cluster is what all Frontends have in common.
+type Cluster struct {
+	// ID goes in marks, and Name in the names of addresses.
+	ID, Name string
+	// Companions is --private-address=Companion. OnlyCompanions forbids a private IP in the status even where a companion is refused.
+	Companions, OnlyCompanions bool
 }
 
-// NewFrontend returns the Frontend of a Service. Its endpoints matter only under externalTrafficPolicy Local.
-func NewFrontend(cluster Cluster, service *corev1.Service, endpoints nodes.Endpoints, state State) *Frontend {
-	f := &Frontend{
-		Services: []*corev1.Service{service}, State: state,
-		Active:  servicespec.IsOurs(service) && service.DeletionTimestamp == nil && servicehelpers.HasLBFinalizer(service),
-		foreign: service.Spec.LoadBalancerClass != nil, namespace: service.Namespace, podSelector: service.Spec.Selector, endpoints: endpoints,
+// Backend is a proxy that takes a Frontend's traffic in place of its Services' own pods.
+type Backend struct {
+	Selector map[string]string
+	// TargetPorts are the proxy's ports for those of the Services.
+	TargetPorts map[servicespec.Port]int32
+	Endpoints   nodes.Endpoints
+	// Required means that the Services are better closed than served without it.
+	Required bool
+}
+
+// SetBackend sends the traffic through companions to a proxy's pods, and so keeps the addresses on a node that has one.
+// It is called between Group and Assign.
+func (f *Frontend) SetBackend(backend Backend) {
+	f.Backend, f.Spec.Local, f.podSelector, f.endpoints = &backend, true, backend.Selector, backend.Endpoints
+}
+
+// ClosePorts keeps ports from kube-proxy and the firewall. A companion then serves each Service's other ports.
+func (f *Frontend) ClosePorts(ports []servicespec.Port) {
+	for _, m := range f.Members {
+		m.close(ports)
 	}
-	f.Spec, f.Invalid = servicespec.Parse(service)
-	f.Frontend = ipam.Frontend{
-		Owner:      ownership.Mark{Cluster: cluster.ID, Kind: ownership.Service, Name: service.Namespace + "/" + service.Name, UID: KeyOf(service), Keep: f.Spec.Keep},
-		LegacyName: servicespec.LegacyName(cluster.Name, service.Namespace, service.Name),
-		Requests:   f.Spec.Requests, Frozen: f.Invalid != nil || !f.Active, Shown: Shown(service), Borrowed: state.Borrowed,
-	}
-	return f
 }
 
 // Key returns the Frontend's key.
 func (f *Frontend) Key() Key { return f.Owner.UID }
+
+// Count is the number of the Frontend and its siblings.
+func (f *Frontend) Count() int { return len(f.all) }
+
+// Member returns the Member of a Service, or nil.
+func (f *Frontend) Member(uid types.UID) *Member {
+	if i := slices.IndexFunc(f.Members, func(m *Member) bool { return m.Service.UID == uid }); i >= 0 {
+		return f.Members[i]
+	}
+	return nil
+}
+
+// ActiveMembers returns the Members whose status and firewall rules are ours to write.
+func (f *Frontend) ActiveMembers() []*Member {
+	return slices.DeleteFunc(slices.Clone(f.Members), func(m *Member) bool { return !m.Active })
+}
 
 // IsInPlace reports whether the target has every address that should serve.
 func (f *Frontend) IsInPlace() bool {
@@ -152,6 +193,11 @@ func (f *Frontend) MayList(node *nodes.Node) bool {
 
 func (f *Frontend) isListed(node *nodes.Node) bool { return slices.Contains(f.listed, node) }
 
+// isShown reports whether some Service's status has one of the Frontend's addresses.
+func (f *Frontend) isShown(addresses []ipam.Address) bool {
+	return slices.ContainsFunc(addresses, func(address ipam.Address) bool { return slices.Contains(f.Shown, address.IP) })
+}
+
 // Unserved says why no node serves the Frontend, or is nil.
 func (f *Frontend) Unserved() error {
 	switch {
@@ -165,26 +211,56 @@ func (f *Frontend) Unserved() error {
 
 // Summary is the part of a plan that a sync acts on. While it stays deeply equal, there is nothing new to do.
 type Summary struct {
-	versions   []string
+	members    []memberSummary
 	assignment ipam.Assignment
 	decision   placement.Decision
 	graceful   bool
 	withheld   string
+	backend    map[string]string
 	// instances are those of the holder and the target.
 	instances [2]nodes.Instance
+}
+
+type memberSummary struct {
+	versions [2]string
+	// mistake can come from another Service, and closed from another Frontend.
+	mistake  string
+	closed   []servicespec.Port
+	caughtUp bool
+	// slices are what a companion of a Service with no selector has to follow.
+	slices   [2]map[string]string
+	siblings []Readiness
 }
 
 // Summary returns a value that the sync's own changes to the Frontend do not reach.
 func (f *Frontend) Summary() Summary {
 	s := Summary{assignment: f.Assignment, decision: f.Decision, graceful: f.Graceful, withheld: f.Withheld}
-	s.assignment.Serving = slices.Clone(f.Assignment.Serving)
-	for _, service := range f.Services {
-		s.versions = append(s.versions, service.ResourceVersion)
+	if s.assignment.Serving = slices.Clone(f.Assignment.Serving); f.Backend != nil {
+		s.backend = maps.Clone(f.Backend.Selector)
+	}
+	for _, m := range f.Members {
+		s.members = append(s.members, f.summarise(m))
 	}
 	for i, node := range []*nodes.Node{f.Holder, f.Target} {
 		if node != nil {
 			s.instances[i] = node.Instance
 		}
+	}
+	return s
+}
+
+func (f *Frontend) summarise(m *Member) memberSummary {
+	s := memberSummary{closed: m.closed, siblings: f.readinessOfAll(m, Readiness{})}
+	for i, service := range []*corev1.Service{m.Service, m.Companion} {
+		if service != nil {
+			s.versions[i] = service.ResourceVersion
+		}
+	}
+	if m.Invalid != nil {
+		s.mistake = m.Invalid.Error()
+	}
+	if s.caughtUp = m.Companion != nil && f.hasCaughtUp(m); len(m.Service.Spec.Selector) == 0 && m.Companion != nil {
+		s.slices = [2]map[string]string{m.Endpoints.Slices, m.CompanionEndpoints.Slices}
 	}
 	return s
 }

@@ -58,7 +58,7 @@ type Event int
 const (
 	// Planned is a new plan for the Frontend.
 	Planned Event = iota
-	// StatusWritten means that the status is what Frontend.WithStatus returned.
+	// StatusWritten means that the status is what Frontend.Publish returned.
 	StatusWritten
 	// StatusFailed means that it may not be.
 	StatusFailed
@@ -158,7 +158,7 @@ type Arrival struct {
 // Arrival returns the move that ends when the status of a Frontend that is in place is written.
 // A Frontend's first holder is no move.
 func (m Move) Arrival(f *Frontend) (Arrival, bool) {
-	if m.began.IsZero() || len(f.Shown) == 0 || (f.Holder == f.Target && f.isListed(f.Target)) {
+	if m.began.IsZero() || !f.isShown(f.Assignment.All()) || (f.Holder == f.Target && f.isListed(f.Target)) {
 		return Arrival{}, false
 	}
 	if f.Holder == nil || f.Holder == f.Target {

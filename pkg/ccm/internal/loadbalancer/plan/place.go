@@ -54,7 +54,7 @@ func toPlace(f *Frontend, silence nodes.Silence, now time.Time) placement.Fronte
 	p := placement.Frontend{
 		Ports: f.Spec.Ports, Addresses: len(f.Assignment.Serving), NodeSelector: f.Spec.NodeSelector,
 		Local: f.Spec.Local, Endpoints: f.endpoints.Ready, Namespace: f.namespace, PodSelector: f.podSelector,
-		Sources: f.Spec.SourceRanges, ServedPorts: f.State.ServedPorts,
+		Routed: f.Routed, Siblings: f.Siblings, Sources: f.Spec.SourceRanges, ServedPorts: f.State.ServedPorts,
 		Pinned:  !f.Active || len(f.Assignment.Serving) == 0,
 		Refused: maps.Clone(move.refused), Blocked: move.Phase == Blocked, MovedToDrifted: move.movedToDrifted,
 	}

@@ -61,7 +61,7 @@ func (s *situation) addService(name, holder string) {
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 443}}},
 	}
 	show(service, name, holder)
-	mark := NewFrontend(Cluster{ID: "here"}, service, nodes.Endpoints{}, State{}).Owner.String()
+	mark := servicespec.OwnMark("here", service).String()
 	s.services = append(s.services, service)
 	s.addresses = append(s.addresses, ipam.Address{ID: name, Description: mark, IP: netip.MustParseAddr(ips[name]), InstanceID: holder})
 }
@@ -75,10 +75,11 @@ func show(service *corev1.Service, names ...string) {
 
 // plan returns web's Frontend.
 func (s *situation) plan(now time.Time) *Frontend {
-	frontends := []*Frontend{NewFrontend(Cluster{ID: "here"}, s.services[0], s.endpoints, s.state)}
+	members := []Member{{Service: s.services[0], Endpoints: s.endpoints}}
 	for _, service := range s.services[1:] {
-		frontends = append(frontends, NewFrontend(Cluster{ID: "here"}, service, nodes.Endpoints{}, State{}))
+		members = append(members, Member{Service: service})
 	}
+	frontends := Group(Cluster{ID: "here"}, members, s.addresses, func(key Key) State { return map[Key]State{"web": s.state}[key] })
 	snapshot := nodes.NewSnapshot([]*nodes.Node{s.a, s.b}, nil)
 	Assign(frontends, s.addresses, ipam.Policy{}, snapshot)
 	Place(frontends, snapshot, nodes.Silence{}, nil, now)
@@ -88,7 +89,7 @@ func (s *situation) plan(now time.Time) *Frontend {
 // status gives the addresses in web's next status by name.
 func status(f *Frontend) string {
 	var names []string
-	for _, ip := range Shown(f.WithStatus(f.Services[0], metav1.Condition{}, start)) {
+	for _, ip := range Shown(f.Publish(f.Members[0], Readiness{}, start).Service) {
 		for name, text := range ips {
 			if text == ip.String() {
 				names = append(names, name)
@@ -274,7 +275,8 @@ func TestCondition(t *testing.T) {
 		"no node":                         {[]edit{aIsDown, bIsDown}, nil, nil, "False NoNodeForFloatingIP: 0/2 nodes can serve ports [443/TCP]: 2 not healthy"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newSituation(tc.edits...).plan(start).Condition(tc.addressErr, tc.moveErr)
+			f := newSituation(tc.edits...).plan(start)
+			c := f.Publish(f.Members[0], f.Readiness(f.Members[0], Faults{Address: tc.addressErr, Move: tc.moveErr}), start).Service.Status.Conditions[0]
 			if got := string(c.Status) + " " + c.Reason + ": " + c.Message; got != tc.want {
 				t.Errorf("got  %s\nwant %s", got, tc.want)
 			}

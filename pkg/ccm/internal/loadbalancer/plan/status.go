@@ -8,93 +8,196 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-// The reasons of a Service's condition, and of Events.
-const (
-	ReasonServing     = "Serving"
-	ReasonMoved       = "FloatingIPMoved"
-	ReasonInvalid     = "InvalidLoadBalancer"
-	ReasonNoAddress   = "FloatingIPUnavailable"
-	ReasonNoNode      = "NoNodeForFloatingIP"
-	ReasonMoveBlocked = "FloatingIPMoveBlocked"
-	ReasonNotAttached = "FloatingIPNotAttached"
-	ReasonStopped     = "FailedHolderStopped"
-	ReasonFirewall    = "FirewallNotUpdated"
-)
+// kube-proxy catches the traffic for an IP only if some Service's status lists it with ipMode VIP. For a floating IP that
+// is the holder's private IP, to which the rack translates it. For a routed address it is the address itself.
+//
+// It need not be the user's Service that lists it. A companion does, if the private IP is not to be seen, if some ports
+// must stay closed, or if the traffic goes to a proxy. The user's Service then shows the address alone, with ipMode Proxy.
+// kube-proxy may see two writes in either order and late, so an entry that changes Service is in both for a while.
 
-// WithStatus returns a copy of one of the Frontend's Services, with the status that it should have.
-func (f *Frontend) WithStatus(service *corev1.Service, condition metav1.Condition, now time.Time) *corev1.Service {
-	service = service.DeepCopy()
-	// A mistake changes nothing, not even a status that we cannot account for.
-	if len(f.Assignment.All()) > 0 || f.Invalid == nil {
-		service.Status.LoadBalancer.Ingress = f.ingress()
-	}
-	condition.Type, condition.ObservedGeneration, condition.LastTransitionTime = servicespec.ReadyCondition, service.Generation, metav1.NewTime(now)
-	meta.SetStatusCondition(&service.Status.Conditions, condition)
-	return service
+// modeOverlap is that while when nothing presses. It allows for a kube-proxy that is slow to sync a large cluster.
+const modeOverlap = 5 * time.Second
+
+// Publication is one Service and its companion, with the status that each should have.
+type Publication struct {
+	// Companion is nil if the Member has none.
+	Service, Companion *corev1.Service
+	// State is for Published.
+	State MemberState
 }
 
-// ingress lists the floating IPs and then their holders' private IPs. The latter are the data path:
-// the rack translates to them, and kube-proxy catches only what is listed. An address appears once it
-// has been attached, and stays while it has no holder.
-func (f *Frontend) ingress() []corev1.LoadBalancerIngress {
-	var floating, private []corev1.LoadBalancerIngress
-	list := func(node *nodes.Node, floatingIP netip.Addr) {
-		primary := slices.DeleteFunc(slices.Clone(node.Host.IPs), func(ip netip.Addr) bool { return ip.Is4() != floatingIP.Is4() })
-		for _, ip := range slices.Concat(node.InternalIPs, primary) {
-			if !slices.ContainsFunc(private, func(entry corev1.LoadBalancerIngress) bool { return entry.IP == ip.String() }) {
-				private = append(private, corev1.LoadBalancerIngress{IP: ip.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)})
+// WantsCompanion reports whether a companion should list what kube-proxy has to catch for a Member.
+func (f *Frontend) WantsCompanion(m *Member) bool {
+	return len(f.Assignment.Serving) > 0 && !m.isShut() && (f.Backend != nil || len(m.closed) > 0 || (f.cluster.Companions && !f.Routed))
+}
+
+// Publish returns the statuses that say where the addresses are.
+func (f *Frontend) Publish(m *Member, readiness Readiness, now time.Time) Publication {
+	addresses, private := f.entries(m)
+	caught := slices.Clone(private)
+	for _, address := range addresses {
+		if address.Routed {
+			caught = append(caught, address.IP)
+		}
+	}
+	inService, inCompanion, overlapEnds := f.listing(m, caught, now)
+	if readiness.Reason == ReasonServing && !inService && !inCompanion {
+		readiness = notListed(m, readiness)
+	}
+	p := Publication{Service: m.Service.DeepCopy(), Companion: m.Companion.DeepCopy(), State: MemberState{readiness, overlapEnds}}
+	var shown []entry
+	for _, address := range addresses {
+		shown = append(shown, entry{address.IP, address.Routed && inService})
+	}
+	// A mistake changes nothing, not even a status that we cannot account for.
+	if len(f.Assignment.All()) > 0 || m.Invalid == nil {
+		f.setEntries(p.Service, append(shown, caughtIf(inService, private)...))
+		f.setEntries(p.Companion, caughtIf(inCompanion, caught))
+	}
+	if condition, known := conditionOf(f.readinessOfAll(m, readiness)); known {
+		condition.Type, condition.ObservedGeneration, condition.LastTransitionTime = servicespec.ReadyCondition, m.Service.Generation, metav1.NewTime(now)
+		meta.SetStatusCondition(&p.Service.Status.Conditions, condition)
+	}
+	return p
+}
+
+// Published notes that a Publication has been written.
+func (s *State) Published(p Publication) {
+	if s.Members == nil {
+		s.Members = map[types.UID]MemberState{}
+	}
+	s.Members[p.Service.UID] = p.State
+}
+
+// ResumeAt is when there is more to do though nothing changes, or zero.
+func (f *Frontend) ResumeAt() time.Time {
+	at := f.State.Move.ResumeAt()
+	for _, m := range f.ActiveMembers() {
+		if ends := f.State.Members[m.Service.UID].overlapEnds; !ends.IsZero() && (at.IsZero() || ends.Before(at)) {
+			at = ends
+		}
+	}
+	return at
+}
+
+// entries returns the addresses that a Member shows, and the private IPs of the nodes that its floating IPs reach.
+// An address appears once it has been attached, and stays while it has no holder.
+func (f *Frontend) entries(m *Member) (addresses []ipam.Address, private []netip.Addr) {
+	shown := m.shown()
+	for i, address := range f.Assignment.All() {
+		isServing, isShown := i < len(f.Assignment.Serving), slices.Contains(shown, address.IP)
+		node := f.Nodes.ByInstance[address.InstanceID]
+		reaches := node != nil && f.MayList(node)
+		// What is about to be given up stays only with those who have it.
+		if isShown || (isServing && reaches && wantsFamily(f, m, address.IP)) {
+			addresses = append(addresses, address)
+			if reaches && !address.Routed {
+				private = addPrivateIPs(private, node, address.IP)
 			}
 		}
 	}
-	for _, address := range f.Assignment.All() {
-		if node := f.Nodes.ByInstance[address.InstanceID]; node != nil && f.MayList(node) {
-			list(node, address.IP)
-		} else if !slices.Contains(f.Shown, address.IP) {
-			continue
-		}
-		floating = append(floating, corev1.LoadBalancerIngress{IP: address.IP.String(), IPMode: new(corev1.LoadBalancerIPModeProxy)})
-	}
-	if f.State.Move.announced != "" {
-		for _, address := range f.Assignment.Serving {
-			list(f.Target, address.IP)
+	for _, address := range f.Assignment.Serving {
+		if f.State.Move.announced != "" && !address.Routed {
+			private = addPrivateIPs(private, f.Target, address.IP)
 		}
 	}
-	return append(floating, private...)
+	return addresses, private
 }
 
-// Condition names the node that carries the traffic, or says why none does.
-// The errors are those that the sync met in getting addresses and in moving them.
-func (f *Frontend) Condition(addressErr, moveErr error) metav1.Condition {
-	notReady := func(reason string, err error) metav1.Condition {
-		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: err.Error()}
+func addPrivateIPs(ips []netip.Addr, node *nodes.Node, floatingIP netip.Addr) []netip.Addr {
+	primary := slices.DeleteFunc(slices.Clone(node.Host.IPs), func(ip netip.Addr) bool { return ip.Is4() != floatingIP.Is4() })
+	for _, ip := range slices.Concat(node.InternalIPs, primary) {
+		if !slices.Contains(ips, ip) {
+			ips = append(ips, ip)
+		}
 	}
-	serving, blocked, carrier := f.Assignment.Serving, f.State.Move.Phase == Blocked, f.Target
-	if f.Graceful && slices.ContainsFunc(serving, func(address ipam.Address) bool { return address.InstanceID == f.Holder.InstanceID }) {
-		carrier = f.Holder
+	return ips
+}
+
+// listing says which of a Member's two Services lists the IPs that are to be caught. If both do, it also says until when.
+func (f *Frontend) listing(m *Member, caught []netip.Addr, now time.Time) (inService, inCompanion bool, overlapEnds time.Time) {
+	lists := func(service *corev1.Service) bool {
+		return slices.ContainsFunc(entriesOf(service), func(e entry) bool { return e.caught && slices.Contains(caught, e.ip) })
 	}
-	switch unserved := f.Unserved(); {
-	case len(serving) == 0 && f.Invalid != nil:
-		return notReady(ReasonInvalid, f.Invalid)
-	case len(serving) == 0 && addressErr != nil:
-		return notReady(ReasonNoAddress, addressErr)
-	case unserved != nil:
-		return notReady(ReasonNoNode, unserved)
-	case moveErr != nil && blocked && !f.Graceful:
-		return notReady(ReasonMoveBlocked, moveErr)
-	case moveErr != nil && !blocked:
-		return notReady(ReasonNotAttached, moveErr)
-	case carrier == nil:
-		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: ReasonNoNode}
+	listsAny := slices.ContainsFunc(entriesOf(m.Service), func(e entry) bool { return e.caught })
+	wanted, harmful := f.WantsCompanion(m), len(m.closed) > 0 || (f.Backend != nil && f.Backend.Required)
+	if overlapEnds = f.State.Members[m.Service.UID].overlapEnds; overlapEnds.IsZero() {
+		if overlapEnds = now.Add(modeOverlap); harmful || f.Backend != nil {
+			overlapEnds = now.Add(proxyLag)
+		}
 	}
-	message := "served by node " + carrier.Name
-	if addressErr != nil {
-		message += ", but " + addressErr.Error()
+	switch {
+	case m.isShut():
+		return false, false, time.Time{}
+	case wanted && m.CompanionRefused:
+		return !harmful && (listsAny || f.Routed || !f.cluster.OnlyCompanions), false, time.Time{}
+	case wanted && (m.Companion == nil || (listsAny && !lists(m.Companion) && !f.hasCaughtUp(m))):
+		return listsAny, false, time.Time{}
+	case now.Before(overlapEnds) && ((wanted && lists(m.Service)) || (!wanted && lists(m.Companion))):
+		return true, true, overlapEnds
 	}
-	return metav1.Condition{Status: metav1.ConditionTrue, Reason: ReasonServing, Message: message}
+	return !wanted, wanted, time.Time{}
+}
+
+// hasCaughtUp reports whether a new companion has the endpoints that it is going to have.
+func (f *Frontend) hasCaughtUp(m *Member) bool {
+	if f.Backend != nil {
+		return m.CompanionEndpoints.Ready.IsSuperset(f.Backend.Endpoints.Ready)
+	}
+	return m.CompanionEndpoints.Ready.IsSuperset(m.Endpoints.Ready)
+}
+
+func caughtIf(listed bool, ips []netip.Addr) (entries []entry) {
+	for _, ip := range ips {
+		if listed {
+			entries = append(entries, entry{ip, true})
+		}
+	}
+	return entries
+}
+
+// setEntries replaces the Frontend's own entries in a status.
+func (f *Frontend) setEntries(service *corev1.Service, entries []entry) {
+	if service == nil {
+		return
+	}
+	if f.others != nil {
+		entries = f.amongSiblings(entriesOf(service), entries)
+	}
+	service.Status.LoadBalancer.Ingress = nil
+	for _, e := range entries {
+		mode := corev1.LoadBalancerIPModeProxy
+		if e.caught {
+			mode = corev1.LoadBalancerIPModeVIP
+		}
+		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: e.ip.String(), IPMode: &mode})
+	}
+}
+
+// amongSiblings keeps the siblings' entries, and the order, or they would rewrite the status in turn. Private IPs come last.
+func (f *Frontend) amongSiblings(present, own []entry) []entry {
+	var external, private []entry
+	for _, e := range slices.Concat(present, own) {
+		isSame := func(other entry) bool { return other.ip == e.ip }
+		if i := slices.IndexFunc(own, isSame); i >= 0 {
+			e = own[i]
+		} else if !f.others.Has(e.ip) {
+			continue
+		}
+		switch {
+		case slices.ContainsFunc(external, isSame), slices.ContainsFunc(private, isSame):
+		case f.Nodes.ByIP[e.ip] != nil:
+			private = append(private, e)
+		default:
+			external = append(external, e)
+		}
+	}
+	return append(external, private...)
 }
