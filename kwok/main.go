@@ -40,7 +40,7 @@ func newRootCommand() *cobra.Command {
 		Version:      version,
 		SilenceUsage: true,
 	}
-	root.AddCommand(newDemoCommand(), newUpCommand(), newRackCommand(), newRunCommand(), &cobra.Command{
+	root.AddCommand(newDemoCommand(), newUpCommand(), newRackCommand(), newRunCommand(), newCaptureCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
