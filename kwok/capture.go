@@ -26,7 +26,9 @@ It only reads, with the logins that kubectl oxide uses. The files hold no Secret
 commands, user data or annotations beyond those that Karpenter and the CCM act on.`,
 		Example: "  oxide-sim capture prod && oxide-sim run prod/scenario.yaml",
 		Args:    cobra.MaximumNArgs(1),
-		RunE:    func(command *cobra.Command, args []string) error { return captureTo(command, append(args, "capture")[0]) },
+		RunE: func(command *cobra.Command, args []string) error {
+			return captureTo(command, append(args, "capture")[0])
+		},
 	}
 	// The plugin has every one of these.
 	flags := command.Flags()

@@ -108,13 +108,11 @@ func merge(mapping *yaml.Node) {
 			content = append(content, pair...)
 			continue
 		}
-		above, beside := pair[0].HeadComment, pair[1].LineComment
+		comments := JoinComments(pair[0].HeadComment, pair[1].LineComment, pair[0].FootComment, pair[1].FootComment)
 		for _, source := range sources {
 			for merged := range slices.Chunk(source.Content, 2) {
 				if key := merged[0]; !taken[key.Value] {
-					if above+beside != "" {
-						key.HeadComment, above, beside = JoinComments(above, beside, key.HeadComment), "", ""
-					}
+					key.HeadComment, comments = JoinComments(comments, key.HeadComment), ""
 					taken[key.Value], content = true, append(content, merged...)
 				}
 			}

@@ -24,9 +24,6 @@ type Limits struct {
 	Keys, Items int
 }
 
-// Manifests are the limits for Kubernetes objects. An export of a large cluster fits.
-var Manifests = Limits{Bytes: 64 << 20, Entries: 2_000_000, Keys: 10_000, Items: 100_000}
-
 // maxDepth is several times that of the deepest CRDs.
 const maxDepth = 200
 

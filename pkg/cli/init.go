@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,10 +20,7 @@ import (
 var families = []string{string(v1alpha1.FamilyKubeadm), string(v1alpha1.FamilyRKE2), string(v1alpha1.FamilyK3s), string(v1alpha1.FamilyTalos)}
 
 func initCommand(a *app) *cobra.Command {
-	var (
-		choices scaffold.Choices
-		family  string
-	)
+	var choices scaffold.Choices
 	command := &cobra.Command{
 		Use:   "init",
 		Short: "Print an OxideNodeClass and a NodePool that fit this project and cluster",
@@ -32,38 +30,52 @@ It finds the distribution, an image, the nodes' subnet and the CNI's startup tai
 in comments how. Where it cannot tell, it names the flag to pass. It changes nothing.`,
 		Example: `  kubectl oxide init | kubectl apply -f -
   kubectl oxide init --name batch --image 'ubuntu-k8s-1-34*' > batch.yaml`,
-		PreRunE: func(*cobra.Command, []string) error {
-			if i := slices.IndexFunc(families, func(f string) bool { return strings.EqualFold(f, family) }); i >= 0 {
-				choices.Family = v1alpha1.BootstrapFamily(families[i])
-			} else if family != "" {
-				return fmt.Errorf("--family %q is not one of %s", family, strings.Join(families, ", "))
-			}
-			return invalid("--name", choices.Name, validation.IsDNS1123Label)
-		},
 		RunE: action(func(ctx context.Context) error { return printScaffold(ctx, a, choices) }),
 	}
-	flags := command.Flags()
-	flags.StringVar(&choices.Name, "name", "default", "Name of both objects")
-	flags.StringVar(&family, "family", "", "Distribution in the image: "+strings.Join(families, ", "))
-	flags.StringVar(&choices.Image, "image", "", "Image by name, glob or ID; the newest match is pinned")
-	flags.StringVar(&choices.Subnet, "subnet", "", "Subnet, as NAME or VPC/NAME")
-	complete(command, "family", func() []string { return families })
+	command.Flags().StringVar(&choices.Name, "name", "default", "Name of both objects")
+	readChoices := addChoiceFlags(command, &choices)
+	command.PreRunE = func(*cobra.Command, []string) error {
+		return cmp.Or(readChoices(), invalid("--name", choices.Name, validation.IsDNS1123Label))
+	}
 	return command
 }
 
-func printScaffold(ctx context.Context, a *app, choices scaffold.Choices) error {
+// addChoiceFlags returns a function to call once the flags are parsed.
+func addChoiceFlags(command *cobra.Command, choices *scaffold.Choices) func() error {
+	flags := command.Flags()
+	family := flags.String("family", "", "Distribution in the image: "+strings.Join(families, ", "))
+	flags.StringVar(&choices.Image, "image", "", "Image by name, glob or ID; the newest match is pinned")
+	flags.StringVar(&choices.Subnet, "subnet", "", "Subnet, as NAME or VPC/NAME")
+	complete(command, "family", func() []string { return families })
+	return func() error {
+		if i := slices.IndexFunc(families, func(f string) bool { return strings.EqualFold(f, *family) }); i >= 0 {
+			choices.Family = v1alpha1.BootstrapFamily(families[i])
+		} else if *family != "" {
+			return fmt.Errorf("--family %q is not one of %s", *family, strings.Join(families, ", "))
+		}
+		return nil
+	}
+}
+
+func readFacts(ctx context.Context, a *app) (scaffold.Facts, error) {
+	facts := scaffold.Facts{ProviderNamespace: metav1.NamespaceSystem}
 	s, err := a.connect(ctx)
 	if err != nil {
-		return err
+		return facts, err
 	}
-	facts := scaffold.Facts{ProviderNamespace: metav1.NamespaceSystem}
 	if provider := s.installed.Provider; provider != nil {
 		facts.ProviderNamespace = provider.Deployment.Namespace
 	}
 	if facts.Cluster, err = cluster.Read(ctx, s.kube); err != nil {
-		return err
+		return facts, err
 	}
-	if facts.Snapshot, err = project.Read(ctx, s.rack); err != nil {
+	facts.Snapshot, err = project.Read(ctx, s.rack)
+	return facts, err
+}
+
+func printScaffold(ctx context.Context, a *app, choices scaffold.Choices) error {
+	facts, err := readFacts(ctx, a)
+	if err != nil {
 		return err
 	}
 	manifests, err := scaffold.Build(facts, choices)

@@ -31,7 +31,7 @@ Oxide credentials come from the flags, the OXIDE_ variables, or the Oxide CLI's 
 	root.SetErr(a.ErrOut)
 	root.AddGroup(&cobra.Group{ID: "cluster", Title: "Commands:"})
 	for _, command := range []*cobra.Command{
-		checkCommand(a), valuesCommand(a), crdsCommand(a), initCommand(a), statusCommand(a),
+		checkCommand(a), valuesCommand(a), crdsCommand(a), initCommand(a), convertCommand(a), statusCommand(a),
 		pauseCommand(a), resumeCommand(a), captureCommand(a), teardownCommand(a),
 	} {
 		command.GroupID, command.Args, command.ValidArgsFunction = "cluster", cobra.NoArgs, cobra.NoFileCompletions

@@ -55,7 +55,7 @@ func hasField(tree any, key, want string) bool {
 func Load(paths ...string) (Set, error) {
 	var all []Object
 	var notes []string
-	reader := &yamldoc.Reader{Limits: yamldoc.Manifests}
+	reader := &yamldoc.Reader{Limits: limits}
 	for _, path := range paths {
 		files, err := filesAt(path)
 		if err != nil {

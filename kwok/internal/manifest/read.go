@@ -15,6 +15,9 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/internal/yamldoc"
 )
 
+// limits leave room for an export of a large cluster.
+var limits = yamldoc.Limits{Bytes: 64 << 20, Entries: 2_000_000, Keys: 10_000, Items: 100_000}
+
 // maxObjectValues is more than fit in an object that the API server takes. Decoding one costs a kilobyte for each.
 const maxObjectValues = 500_000
 
