@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: Over 90% of the silo's {{ $labels.resource }} quota is in use.
           description: kubectl oxide status shows who uses it. Raise the quota before pods have to wait.
+      - alert: OxideNodePoolCannotLaunch
+        expr: max by (nodepool) (oxide_nodepool_problems) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: NodePool {{ $labels.nodepool }} can never launch a node.
+          description: Its nodes are not replaced when they expire or die. kubectl oxide check names the fault and the fix.
       - alert: OxideLaunchesRefused
         expr: sum by (cause) (increase(oxide_launch_refusals_total[15m])) > 0
         for: 20m

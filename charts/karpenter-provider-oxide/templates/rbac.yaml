@@ -117,6 +117,17 @@ rules:
     resourceNames: [oxide-kept-disks, oxide-node-deaths]
     verbs: [get, update]
 ---
+{{ include "provider.role" (dict "root" . "name" (print $name ":status") "namespace" "kube-system") }}
+rules:
+  # The instance types and settings that the plugin reads. RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-provider-status]
+    verbs: [get, update]
+---
 {{ include "provider.role" (dict "root" . "name" (print $name ":discovery") "namespace" "kube-public") }}
 rules:
   - apiGroups: [""]
