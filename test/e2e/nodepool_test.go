@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"os"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
@@ -64,8 +66,18 @@ func TestStaticNodePoolsOverlaysAndBuffersWork(t *testing.T) {
 		s := s.in(t)
 		// Five pods fit a node.
 		spare := s.awaitPool("web", 3, karpv1.ConditionTypeInitialized)
+		// No launch gets anywhere until the pods run.
+		launches, resume := context.WithCancel(t.Context())
+		defer resume()
+		s.Rack.SetHook(func(call rack.Call) error {
+			if call.Operation == "instance_create" {
+				<-launches.Done()
+			}
+			return nil
+		})
 		s.applyExamples("web")
 		s.awaitPods("web", 12)
+		resume()
 		for _, pod := range s.pods("web") {
 			s.must(want(pod.Name+" is on a node of the buffer", slices.ContainsFunc(spare, func(claim karpv1.NodeClaim) bool { return claim.Status.NodeName == pod.Spec.NodeName }), true))
 		}
@@ -90,7 +102,9 @@ func TestStaticNodePoolsOverlaysAndBuffersWork(t *testing.T) {
 		s.awaitPool("licensed", 1, karpv1.ConditionTypeInitialized)
 	})
 
-	s.must(s.pluginSays("check", 0, "the requirements of 3 NodePools", "2 NodeOverlays and 1 CapacityBuffer, with their gates on"))
+	s.eventually("check passes", func() error {
+		return s.pluginSays("check", 0, "the requirements of 3 NodePools", "2 NodeOverlays and 1 CapacityBuffer, with their gates on")
+	})
 }
 
 func TestWhatCanNeverLaunchSaysWhy(t *testing.T) {
