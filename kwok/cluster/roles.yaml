@@ -204,6 +204,27 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: "oxide-sim-karpenter-provider-oxide:status"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.2.0
+rules:
+  # The instance types and settings that the plugin reads. RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [oxide-provider-status]
+    verbs: [get, update]
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: "oxide-sim-karpenter-provider-oxide:discovery"
   namespace: "kube-public"
   labels:
@@ -314,6 +335,23 @@ metadata:
     app.kubernetes.io/name: karpenter-provider-oxide
     app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:healing"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-sim-karpenter-provider-oxide"
+    namespace: "kube-system"
+---
+# Source: karpenter-provider-oxide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-sim-karpenter-provider-oxide:status"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: karpenter-provider-oxide
+    app.kubernetes.io/version: 0.2.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-karpenter-provider-oxide:status"}
 subjects:
   - kind: ServiceAccount
     name: "oxide-sim-karpenter-provider-oxide"
