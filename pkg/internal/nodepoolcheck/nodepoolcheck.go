@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/awslabs/operatorpkg/status"
+	"k8s.io/apimachinery/pkg/util/validation"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
@@ -24,6 +25,7 @@ const (
 	ForeignNodeClass  = "ForeignNodeClass"
 	NodeClassNotFound = "NodeClassNotFound"
 	Invalid           = "InvalidNodePool"
+	NameTooLong       = "NameTooLong"
 	ForeignLabel      = "ForeignLabel"
 	SledRequired      = "SledRequired"
 	LabelConflict     = "LabelConflict"
@@ -66,7 +68,7 @@ func Diagnose(pool *karpv1.NodePool, types []*karpcloud.InstanceType, opts *opti
 				"; `kubectl oxide convert` rewrites manifests from AWS.",
 		})
 	}
-	problems = append(problems, invalid(pool)...)
+	problems = slices.Concat(problems, invalid(pool), longNames(pool))
 	if opts != nil {
 		if off := GateOff(pool, opts.FeatureGates); off != nil {
 			problems = append(problems, *off)
@@ -99,6 +101,22 @@ func isReady(pool *karpv1.NodePool) bool {
 		}
 	}
 	return false
+}
+
+// longNames finds the names that cannot be the values of a NodeClaim's labels, so that the API server refuses each claim.
+func longNames(pool *karpv1.NodePool) []Problem {
+	var problems []Problem
+	check := func(what, name string) {
+		if len(name) > validation.LabelValueMaxLength {
+			problems = append(problems, Problem{NameTooLong, fmt.Sprintf("the name of %s has %d characters, and becomes a label of its nodes", what, len(name)),
+				fmt.Sprintf("Create it again under a name of at most %d.", validation.LabelValueMaxLength)})
+		}
+	}
+	check("the NodePool", pool.Name)
+	if ref := pool.Spec.Template.Spec.NodeClassRef; ref != nil {
+		check("its NodeClass", ref.Name)
+	}
+	return problems
 }
 
 func invalid(pool *karpv1.NodePool) []Problem {

@@ -206,6 +206,18 @@ func TestANodePoolThatCanNeverLaunchIsToldWhy(t *testing.T) {
 	}
 }
 
+func TestANameMustFitALabel(t *testing.T) {
+	f := newFixture(t, instancetype.Settings{})
+	longest := strings.Repeat("a", 63)
+	f.add(longest, "{}")
+	f.pass()
+	want(t, "Events", f.events.Messages(nodepoolcheck.NameTooLong), nil)
+	f.add(longest+"a", "template: {spec: {nodeClassRef: {name: "+longest+"bb}}}")
+	f.pass()
+	f.events.Want(t, nodepoolcheck.NameTooLong, "the NodePool has 64 characters")
+	f.events.Want(t, nodepoolcheck.NameTooLong, "its NodeClass has 65 characters")
+}
+
 func TestAProblemEndsWithItsCause(t *testing.T) {
 	f := newFixture(t, instancetype.Settings{})
 	reserved, gone := f.add("reserved", requiring("capacity In reserved")), f.add("gone", requiring("arch In arm64"))
