@@ -20,6 +20,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/tiedvolume"
 )
 
 // disksAge is long because a node's disks never change, and the snapshot is never without this process's own.
@@ -69,7 +70,7 @@ func (i Inspector) Look(ctx context.Context, extra ...karpv1.NodeClaim) (*View, 
 	if err := i.Kube.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing NodeClaims: %w", err)
 	}
-	view.volumes = tiedVolumes(volumes.Items, nodes.Items, slices.Concat(claims.Items, extra))
+	view.volumes = tiedvolume.ByNode(volumes.Items, nodes.Items, slices.Concat(claims.Items, extra))
 	return view, nil
 }
 

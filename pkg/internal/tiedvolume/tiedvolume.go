@@ -1,4 +1,6 @@
-package nodedata
+// Package tiedvolume finds the PersistentVolumes that only certain nodes can use, such as local ones.
+// The provider keeps those nodes, and the plugin tells the volumes' pods that no new node can help them.
+package tiedvolume
 
 import (
 	"slices"
@@ -10,11 +12,11 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// tiedVolumes returns, by node name, the bound volumes that no other node could ever satisfy.
+// ByNode returns, by node name, the bound volumes that no other node could ever satisfy.
 //
 // No future node can satisfy a volume if each term of its affinity names nodes one by one. It is tied once only one
 // of those is left, so that a roll takes all but the last replica of a volume that lists several.
-func tiedVolumes(volumes []corev1.PersistentVolume, nodes []corev1.Node, claims []karpv1.NodeClaim) map[string][]string {
+func ByNode(volumes []corev1.PersistentVolume, nodes []corev1.Node, claims []karpv1.NodeClaim) map[string][]string {
 	t := newTopology(nodes, claims)
 	tied := map[string][]string{}
 	for i := range volumes {
@@ -29,6 +31,38 @@ func tiedVolumes(volumes []corev1.PersistentVolume, nodes []corev1.Node, claims 
 		slices.Sort(names)
 	}
 	return tied
+}
+
+// Tie is what keeps a volume from any new node.
+type Tie struct {
+	// Nodes are those that its affinity names and that still exist.
+	Nodes []string
+	// Key and Values are how it names them.
+	Key    string
+	Values []string
+}
+
+// Of returns a volume's tie, if no node of the NodePools could ever satisfy it.
+func Of(volume *corev1.PersistentVolume, nodes []corev1.Node, claims []karpv1.NodeClaim, pools []karpv1.NodePool) (tie Tie, tied bool) {
+	if volume.Spec.NodeAffinity == nil || volume.Spec.NodeAffinity.Required == nil {
+		return Tie{}, false
+	}
+	t := newTopology(nodes, claims)
+	for i := range pools {
+		template := &pools[i].Spec.Template
+		t.launched = t.launched.Union(sets.KeySet(template.Labels))
+		for _, requirement := range template.Spec.Requirements {
+			t.launched.Insert(requirement.Key)
+		}
+	}
+	for _, term := range volume.Spec.NodeAffinity.Required.NodeSelectorTerms {
+		next, closed := t.namedBy(term)
+		if !closed {
+			return Tie{}, false
+		}
+		tie = Tie{append(tie.Nodes, next.Nodes...), next.Key, append(tie.Values, next.Values...)}
+	}
+	return tie, tie.Key != ""
 }
 
 // topology knows which labels tell one node from all others.
@@ -65,11 +99,11 @@ func newTopology(nodes []corev1.Node, claims []karpv1.NodeClaim) *topology {
 func (t *topology) lastNodes(terms []corev1.NodeSelectorTerm) sets.Set[string] {
 	named := sets.New[string]()
 	for _, term := range terms {
-		nodes, closed := t.namedBy(term)
+		tie, closed := t.namedBy(term)
 		if !closed {
 			return nil
 		}
-		named.Insert(nodes...)
+		named.Insert(tie.Nodes...)
 	}
 	switch staying := named.Difference(t.leaving); staying.Len() {
 	case 0:
@@ -81,7 +115,7 @@ func (t *topology) lastNodes(terms []corev1.NodeSelectorTerm) sets.Set[string] {
 }
 
 // namedBy returns the nodes that a term names, and whether it admits no others.
-func (t *topology) namedBy(term corev1.NodeSelectorTerm) (nodes []string, closed bool) {
+func (t *topology) namedBy(term corev1.NodeSelectorTerm) (tie Tie, closed bool) {
 	for _, requirement := range slices.Concat(term.MatchFields, term.MatchExpressions) {
 		byValue := t.perNode(requirement.Key)
 		if requirement.Operator != corev1.NodeSelectorOpIn || byValue == nil {
@@ -89,15 +123,16 @@ func (t *topology) namedBy(term corev1.NodeSelectorTerm) (nodes []string, closed
 		}
 		for _, value := range requirement.Values {
 			if name, found := byValue[value]; found {
-				nodes = append(nodes, name)
+				tie.Nodes = append(tie.Nodes, name)
 			} else if t.names.Has(value) {
 				// A Node that is missing, or has just registered again, lacks its labels.
-				nodes = append(nodes, value)
+				tie.Nodes = append(tie.Nodes, value)
 			}
 		}
-		return nodes, true
+		tie.Key, tie.Values = requirement.Key, requirement.Values
+		return tie, true
 	}
-	return nil, false
+	return Tie{}, false
 }
 
 func (t *topology) perNode(key string) map[string]string {
