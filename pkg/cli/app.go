@@ -128,12 +128,16 @@ func (a *app) connect(ctx context.Context) (session, error) {
 	if s.installed, err = cluster.ReadInstallation(ctx, s.kube); err != nil {
 		return s, clusterError{err}
 	}
+	return s, s.mismatch()
+}
+
+func (s session) mismatch() error {
 	for _, controller := range s.installed.Controllers() {
 		if difference := controller.Mismatch(s.rack, s.identity); difference != "" {
-			return s, fmt.Errorf("the cluster's %s: check --context, --profile and --project", difference)
+			return fmt.Errorf("the cluster's %s: check --context, --profile and --project", difference)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // clusterError is a cluster that cannot be read, for the commands that offer a way to do without.

@@ -94,7 +94,7 @@ func classRef() *karpv1.NodeClassReference {
 }
 
 func nodePool(name string) *karpv1.NodePool {
-	pool := &karpv1.NodePool{ObjectMeta: named("", name), Status: karpv1.NodePoolStatus{Conditions: conditions("Ready")}}
+	pool := &karpv1.NodePool{ObjectMeta: named("", name), Status: karpv1.NodePoolStatus{Conditions: conditions("Ready", karpv1.ConditionTypeValidationSucceeded, karpv1.ConditionTypeNodeClassReady)}}
 	pool.Spec.Template.Spec.NodeClassRef = classRef()
 	return pool
 }

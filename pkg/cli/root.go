@@ -31,10 +31,13 @@ Oxide credentials come from the flags, the OXIDE_ variables, or the Oxide CLI's 
 	root.SetErr(a.ErrOut)
 	root.AddGroup(&cobra.Group{ID: "cluster", Title: "Commands:"})
 	for _, command := range []*cobra.Command{
-		checkCommand(a), valuesCommand(a), crdsCommand(a), initCommand(a), convertCommand(a), statusCommand(a),
+		checkCommand(a), valuesCommand(a), crdsCommand(a), initCommand(a), convertCommand(a), statusCommand(a), explainCommand(a),
 		pauseCommand(a), resumeCommand(a), captureCommand(a), teardownCommand(a),
 	} {
-		command.GroupID, command.Args, command.ValidArgsFunction = "cluster", cobra.NoArgs, cobra.NoFileCompletions
+		command.GroupID = "cluster"
+		if command.Args == nil {
+			command.Args, command.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
+		}
 		root.AddCommand(command)
 	}
 	a.addOxideFlags(root)

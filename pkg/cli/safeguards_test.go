@@ -112,36 +112,6 @@ func TestCheckWarnsOnlyOfDisksThatLookLikeScratch(t *testing.T) {
 	}
 }
 
-func TestStatusPromisesNoNodeToAPodWhoseVolumeIsTiedToOne(t *testing.T) {
-	w := newWorld(t)
-	down, up := node("down", ""), node("up", "")
-	down.Status.Conditions = nil
-	down.Labels["topology.topolvm.io/node"], up.Labels[corev1.LabelHostname] = "down", "up"
-	w.add(down, up, nodePool("default"))
-	w.keptDisk()
-	for name, key := range map[string]string{
-		"gone": corev1.LabelHostname, "down": "topology.topolvm.io/node", "up": corev1.LabelHostname, "dead": "example.com/machine", "zonal": corev1.LabelTopologyZone,
-	} {
-		p := pod(name, "")
-		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
-		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Message: "Insufficient cpu"}}
-		volume := &corev1.PersistentVolume{ObjectMeta: named("", "pv-"+name)}
-		volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: p.Namespace, Name: name}
-		volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
-			{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{name}}}},
-		}}}
-		w.add(p, volume, w.event(p, "karpenter", "Nominated", "Pod should schedule on: a", time.Minute))
-		volume.Status.Phase = corev1.VolumeBound
-		w.must(w.kube.Status().Update(w.ctx, volume))
-	}
-	w.run("status").want(exitOK,
-		"Pod shop/gone its volume pv-gone is tied to node gone, which is gone", "delete the PersistentVolumeClaim gone",
-		"Pod shop/down its volume pv-down is tied to node down, which is down",
-		"Pod shop/up its volume pv-up is tied to node up, so no new node can help: Insufficient cpu",
-		"Pod shop/dead its volume pv-dead is tied to node dead, which is gone",
-		"Pod shop/zonal a node is on its way")
-}
-
 func TestTeardownWarnsOfDataAndLeavesKeptDisksUnlessAsked(t *testing.T) {
 	for _, flags := range [][]string{nil, {"--cluster-id", clusterID}} {
 		w := newWorld(t)

@@ -2,53 +2,113 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/explain"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/status"
 )
 
+// watchInterval spares the rack's API, which other tenants share, and the API server.
+const watchInterval = 5 * time.Second
+
 func statusCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var watch bool
+	command := &cobra.Command{
 		Use:   "status",
-		Short: "Show quota, nodes, addresses, and why anything is pending",
+		Short: "Show quota, nodes, rolls, addresses, and why anything is pending",
+		Long: `Show quota, nodes, rolls, addresses, and why anything is pending.
+
+With -n, it shows only that namespace's pods, Services and addresses. With no Oxide login, it shows what the cluster knows.`,
 		Example: `  kubectl oxide status
+  kubectl oxide status --watch -n shop
   kubectl oxide status -o json | jq .quota.cpus.free`,
-		RunE: action(func(ctx context.Context) error { return printStatus(ctx, a) }),
+		RunE: action(func(ctx context.Context) error {
+			if watch {
+				return watchStatus(ctx, a)
+			}
+			return printStatus(ctx, a)
+		}),
 	}
+	command.Flags().BoolVarP(&watch, "watch", "w", false, "Show it again whenever it changes")
+	return command
 }
 
+// printStatus fails after it has printed if there is a login but no rack, so that a script does not miss the quota.
 func printStatus(ctx context.Context, a *app) error {
-	s, err := a.connect(ctx)
+	report, rackErr, err := readStatus(ctx, a)
 	if err != nil {
 		return err
 	}
-	facts := status.Facts{ClusterID: s.installed.ClusterID(), Project: s.identity.Project.Name, Host: s.rack.Host(), Now: a.clock.Now()}
-	if facts.Cluster, err = cluster.Read(ctx, s.kube); err != nil {
+	if errors.Is(rackErr, login.ErrNoLogin) {
+		rackErr = nil
+	}
+	return errors.Join(a.format.Write(a.Out, report), rackErr)
+}
+
+// watchStatus outlasts any error but the first, as it is most wanted while the rack or the control plane is being updated.
+func watchStatus(ctx context.Context, a *app) error {
+	screen := output.Screen{Out: a.Out, Format: a.format}
+	for first := true; ctx.Err() == nil; first = false {
+		switch report, _, err := readStatus(ctx, a); {
+		case err == nil:
+			if err := screen.Show(report); err != nil {
+				return err
+			}
+		case first:
+			return err
+		case ctx.Err() == nil:
+			a.warn(err.Error())
+			screen.Disturb()
+		}
+		select {
+		case <-ctx.Done():
+		case <-a.clock.After(watchInterval):
+		}
+	}
+	return ctx.Err()
+}
+
+// readStatus does without a rack that it cannot connect to, and returns why as rackErr.
+func readStatus(ctx context.Context, a *app) (report status.Status, rackErr, err error) {
+	s, rackErr := a.connectRack(ctx)
+	if s.kube, err = a.kube(); err == nil {
+		s.installed, err = cluster.ReadInstallation(ctx, s.kube)
+	}
+	if err != nil {
+		return report, nil, errors.Join(rackErr, err)
+	}
+	facts := status.Facts{ClusterID: s.installed.ClusterID(), Project: s.installed.Project(), Namespace: *a.kubeFlags.Namespace, RackErr: rackErr}
+	if facts.Facts, err = explain.Read(ctx, s.kube, s.installed, a.clock); err != nil {
+		return report, nil, err
+	}
+	if rackErr == nil {
+		if err := readRack(ctx, s, &facts); err != nil {
+			return report, nil, err
+		}
+	}
+	if report, err = status.Summarize(ctx, facts); err != nil {
+		return report, nil, fmt.Errorf("reading the cluster: %w", err)
+	}
+	return report, rackErr, nil
+}
+
+func readRack(ctx context.Context, s session, facts *status.Facts) error {
+	if err := s.mismatch(); err != nil {
 		return err
 	}
-	var pods corev1.PodList
-	if err := s.kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}); err != nil {
-		return fmt.Errorf("listing pods that have no node: %w", err)
-	}
-	var volumes corev1.PersistentVolumeList
-	if err := s.kube.List(ctx, &volumes); err != nil {
-		a.warn(fmt.Sprintf("a pod may be pending for its volume, but volumes cannot be listed: %v", err))
-	}
-	facts.Pods, facts.Volumes = pods.Items, volumes.Items
-	if facts.Events, err = cluster.ReadEvents(ctx, s.kube); err != nil {
+	inventory, err := project.ReadInventory(ctx, s.rack)
+	if err != nil {
 		return err
 	}
-	if facts.Inventory, err = project.ReadInventory(ctx, s.rack); err != nil {
-		return err
-	}
-	if facts.Utilization, err = s.rack.UtilizationView(ctx); err != nil {
-		return err
-	}
-	return a.format.Write(a.Out, status.Summarize(facts))
+	facts.Project, facts.Host, facts.Inventory = s.identity.Project.Name, s.rack.Host(), &inventory
+	facts.Utilization, err = s.rack.UtilizationView(ctx)
+	return err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -8,7 +9,6 @@ import (
 	opstatus "github.com/awslabs/operatorpkg/status"
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -83,16 +83,15 @@ func TestStatusSaysWhyThingsArePending(t *testing.T) {
 	refused.Status.Conditions = []opstatus.Condition{{Type: karpv1.ConditionTypeLaunched, Status: "Unknown", Reason: "LaunchFailed", Message: "the rack is down"}}
 	w.add(booting, refused)
 
-	one, two, huge, gated, unheard := pod("one", ""), pod("two", ""), pod("huge", ""), pod("gated", ""), pod("unheard", "")
-	huge.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("20")}}}}
-	gated.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/queue"}}
-	unheard.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Message: "unbound \x1b[2Jvolume\nclaim"}}
-	w.add(one, two, huge, gated, unheard, pod("running", "somewhere"),
-		w.event(one, "karpenter", "FailedScheduling", "long ago", time.Hour),
-		w.event(one, "karpenter", "Nominated", "Pod should schedule on: a", time.Minute),
-		w.event(one, "default-scheduler", "FailedScheduling", "no nodes", time.Second),
-		w.event(two, "karpenter", "Nominated", "Pod should schedule on: b", time.Minute),
-		w.event(huge, "karpenter", "FailedScheduling", `Failed to schedule pod, no instance type has enough resources, requirements=a In [b], resources={"cpu":"20"}`, time.Minute))
+	p := w.planning()
+	p.pool.Name, p.shortFrom = "good", 8
+	p.booting("coming", 4)
+	p.pending("one", "1")
+	p.pending("two", "1")
+	p.pending("huge", "7")
+	p.running("running", "somewhere", "1")
+	p.running("unheard", "", "1").Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Message: "unbound \x1b[2Jvolume\nclaim"}}
+	p.store()
 
 	crowded := service("crowded")
 	crowded.Status.Conditions = []metav1.Condition{{Type: servicespec.ReadyCondition, Status: metav1.ConditionFalse, Message: "port 443 is taken on every node"}}
@@ -103,12 +102,11 @@ func TestStatusSaysWhyThingsArePending(t *testing.T) {
 		"OxideNodeClass broken SubnetsReady: no subnet matches",
 		"NodePool default its OxideNodeClass missing does not exist",
 		"NodeClaim gone was refused 5m ago (NoSledFits): no sled has room",
-		"NodeClaim booting its instance is running, and has not joined yet",
+		"2 NodeClaims: booting, coming its instance is running, and has not joined yet",
 		"NodeClaim refused is not launched: the rack is down",
 		"2 Pods: shop/one, shop/two a node is on its way",
-		`Pod shop/huge no instance type has enough resources for {"cpu":"20"} (the silo's quota has only 18 vCPUs left)`,
-		"Pod shop/gated has the scheduling gate example.com/queue",
-		"Pod shop/unheard unbound [2Jvolume claim",
+		"Pod shop/huge NodePool good: shape 8-16 would do, but the silo's quota has no room",
+		"which Karpenter waits for: unbound [2Jvolume claim",
 		"Service shop/crowded port 443 is taken on every node",
 		"Service shop/new has no address yet")
 	if strings.Contains(o.stdout, "\x1b") || strings.Contains(o.stdout, "shop/running") || strings.Contains(o.stdout, "long ago") {
@@ -123,5 +121,86 @@ func TestAFailedListIsNotShownAsAnEmptyRack(t *testing.T) {
 		if o := w.run(strings.Fields(line)...).want(exitError, "listing disks"); o.stdout != "" {
 			t.Errorf("%s printed:\n%s", line, o.stdout)
 		}
+	}
+}
+
+func TestStatusShowsRollsAndUseByNodePool(t *testing.T) {
+	p := newWorld(t, smallQuota).planning()
+	p.working("new", 4)
+	p.set(p.drifted("leaving").claim, karpv1.ConditionTypeDisruptionReason, "Drifted")
+	p.drifted("waiting")
+	p.drifted("stuck")
+	p.budget("on-stuck")
+	p.pool.Spec.Limits, p.pool.Status.Resources = karpv1.Limits(amounts("cpu", "20")), amounts("cpu", "16", "memory", "32Gi", "nodes", "4")
+	o := p.store().run("status").want(exitOK,
+		"POOL NODES VCPU MEMORY OF THE QUOTA default 4 16 of 20 32 GiB 27% vCPU, 13% memory, 13% storage",
+		"1 of 4 nodes up to date, 1 leaving, 2 to go Node stuck it has drifted (ImageDrift); PodDisruptionBudget shop/on-stuck allows no eviction Fix: Add replicas")
+	if strings.Contains(o.stdout, "waiting") {
+		t.Errorf("a node that waits for its turn is shown as blocked:\n%s", o.stdout)
+	}
+}
+
+func TestStatusListsOtherClassesHidesCompanionsAndKeepsToANamespace(t *testing.T) {
+	p := newWorld(t).planning()
+	foreign, metal, companion, elsewhere := service("foreign"), service("metal"), service("companion"), service("elsewhere")
+	foreign.Spec.LoadBalancerClass, metal.Spec.LoadBalancerClass, companion.Spec.LoadBalancerClass = new("service.k8s.aws/nlb"), new("metallb"), new(servicespec.CompanionClass)
+	serve(metal)
+	elsewhere.Namespace, p.pending("far", "1").Namespace = "other", "other"
+	p.address("a", servicespec.OwnMark(clusterID, elsewhere).String(), "")
+	w := p.with(foreign, metal, companion, elsewhere).store()
+
+	w.run("status").want(exitOK, "Service other/elsewhere", "Pod other/far", "other/elsewhere 198.18.0.1")
+	o := w.run("status", "-n", "shop").want(exitOK, "Service shop/foreign has the loadBalancerClass service.k8s.aws/nlb")
+	for _, hidden := range []string{"metal", "companion", "other/"} {
+		if strings.Contains(o.stdout, hidden) {
+			t.Errorf("%s is shown:\n%s", hidden, o.stdout)
+		}
+	}
+}
+
+func TestStatusShowsSharedSeveralAndRoutedAddresses(t *testing.T) {
+	w := newWorld(t)
+	_, a, first := w.karpenterNode("a")
+	_, b, second := w.karpenterNode("b")
+	shared, own := w.address("dns", servicespec.SharedMark(clusterID, "shop", "dns").String(), first.ID), markOf(clusterID, ownership.Service, "web")
+	tcp, udp := service("tcp", shared), service("udp", shared)
+	tcp.Annotations[string(servicespec.SharedAddress)], udp.Annotations[string(servicespec.SharedAddress)] = "dns", "dns"
+	w.add(a, b, tcp, udp, service("web", w.address("web-1", own.String(), first.ID), w.routedAddress("web-2", servicespec.WithIndex(own, 1).String(), second.ID)))
+	w.run("status").want(exitOK, "shop/tcp 198.18.0.2 a owned shared as dns shop/udp 198.18.0.2 a owned shared as dns shop/web 198.18.0.3 a owned shop/web", "b owned routed")
+}
+
+func TestWithoutTheRackStatusShowsWhatTheClusterKnows(t *testing.T) {
+	p := newWorld(t).planning()
+	_, holder := p.working("a", 2)
+	holder.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "172.30.0.5"}}
+	web := service("web")
+	serve(web)
+	web.Status.LoadBalancer.Ingress = append(web.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: "172.30.0.5"})
+	p.with(web).pending("huge", "50")
+	w, known := p.store(), []string{"default 2-4 1/1 2 4 GiB", "OWNERSHIP shop/web 198.18.0.2 a - Pending", "asks for 50 vCPUs"}
+
+	w.useToken("oxide-token-unknown")
+	w.run("status").want(exitError, append(known, "refuses the token")...)
+	t.Setenv("OXIDE_HOST", "")
+	t.Setenv("OXIDE_TOKEN", "")
+	w.run("status").want(exitOK, append(known, "no Oxide login")...)
+	if report := decode[map[string]any](w.run("status", "-o", "json")); report["quota"] != nil || report["rackError"] == nil {
+		t.Errorf("got %v, want no quota and the reason", report)
+	}
+}
+
+func TestWatchShowsEachChangeOnceAndOutlastsErrors(t *testing.T) {
+	w := newWorld(t)
+	ctx, stop := context.WithCancel(w.ctx)
+	defer stop()
+	kube := w.kube
+	steps := []func(){func() {}, func() { w.addService(service("new")) }, func() {}, func() { w.kube = nil }, func() { w.kube = kube }, stop}
+	w.ctx, w.between = ctx, func() {
+		steps[0]()
+		steps = steps[1:]
+	}
+	o := w.run("status", "--watch").want(exitInterrupted, "warning: the cluster is out of reach")
+	if reports, changed := strings.Count(o.stdout, "Cluster our-cluster"), strings.Count(o.stdout, "shop/new"); reports != 3 || changed != 2 {
+		t.Errorf("want the first report, the change, and the one after the error:\n%s", o.stdout)
 	}
 }

@@ -51,7 +51,7 @@ func (c Checker) Run(ctx context.Context) Report {
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), addressCheck{&f}.serviceProxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
 	report.add(f.nodePools(), f.features(), f.ipv6())
-	report.add(f.pause(), f.breakers(), f.heldNodes(), f.dataDisks(projectRead))
+	report.add(f.pause(), f.breakers(), f.launchHalts(), f.heldNodes(), f.dataDisks(projectRead))
 	return report
 }
 

@@ -95,6 +95,16 @@ func (i Installation) FirewallMode() servicespec.FirewallMode {
 	return mode
 }
 
+// ProviderLease is where the provider's leader renews its Lease.
+func (i Installation) ProviderLease() client.ObjectKey {
+	key := client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "karpenter-leader-election"}
+	if i.Provider != nil {
+		key.Namespace = i.Provider.Deployment.Namespace
+		key.Name = cmp.Or(containerFlag(i.Provider.Deployment.Spec.Template, "leader-election-name"), key.Name)
+	}
+	return key
+}
+
 // ReadInstallation finds the controllers.
 func ReadInstallation(ctx context.Context, kube client.Reader) (Installation, error) {
 	var system corev1.Namespace

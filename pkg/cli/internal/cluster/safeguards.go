@@ -16,17 +16,20 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/halt"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/keptdisks"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 )
 
-// Safeguards are the records in a cluster that stop the controllers from deleting.
+// Safeguards are the records in a cluster that stop the controllers from deleting, or from launching.
 type Safeguards struct {
 	// StoredPause is nil if there is none. It may have ended.
 	StoredPause *corev1.ConfigMap
 	Clone       clone.Alarm
 	Kept        keptdisks.Set
+	// Halts may have ended.
+	Halts []halt.Halt
 }
 
 // ReadSafeguards fails rather than miss one.
@@ -40,6 +43,13 @@ func ReadSafeguards(ctx context.Context, kube client.Reader) (s Safeguards, err 
 	}
 	if alarm != nil {
 		s.Clone = clone.Parse(alarm)
+	}
+	halts, err := readConfigMap(ctx, kube, client.ObjectKey{Namespace: halt.Namespace, Name: halt.ConfigMap})
+	if halts != nil {
+		s.Halts, err = halt.Parse(halts)
+	}
+	if err != nil {
+		return s, err
 	}
 	s.Kept, err = keptdisks.Read(ctx, kube)
 	return s, err
@@ -149,7 +159,7 @@ func (o Owners) OpenBreakers(events Events, now time.Time) []Breaker {
 	if len(halted) > 0 {
 		open = append(open, Breaker{healing, "Too many nodes have been down, so these are not replaced: " + output.Some(halted) + "."})
 	}
-	told := map[string]bool{healing: true}
+	told := map[string]bool{healing: true, halt.Reason: true} // A halt of launches has a record of its own.
 	for i := range events {
 		event := &events[i]
 		age, source := now.Sub(LastSeen(event)), event.Source.Component+event.ReportingController

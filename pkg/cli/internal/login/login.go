@@ -71,6 +71,9 @@ func (f Flags) Resolve() (Login, error) {
 	return login, nil
 }
 
+// ErrNoLogin means that the user has no credentials at all, as opposed to wrong ones.
+var ErrNoLogin = errors.New("no Oxide login")
+
 func (f Flags) withProfile(login Login, name string) (Login, error) {
 	dir, err := f.Dir()
 	if err != nil {
@@ -78,7 +81,7 @@ func (f Flags) withProfile(login Login, name string) (Login, error) {
 	}
 	profile, err := oxide.LoadProfile(dir, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Login{}, fmt.Errorf("no Oxide login in %s: run `oxide auth login --host URL`, or set OXIDE_HOST and OXIDE_TOKEN", dir)
+		return Login{}, fmt.Errorf("%w in %s: run `oxide auth login --host URL`, or set OXIDE_HOST and OXIDE_TOKEN", ErrNoLogin, dir)
 	}
 	if err != nil {
 		return Login{}, err

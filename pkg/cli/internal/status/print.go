@@ -13,25 +13,25 @@ import (
 
 // Print leaves out the sections about what is unusual while they are empty.
 func (s Status) Print(page *output.Page) {
-	page.Linef("Cluster %s, in project %s at %s", s.ClusterID, s.Project, s.Host)
+	if s.RackError == "" {
+		page.Linef("Cluster %s, in project %s at %s", s.ClusterID, s.Project, s.Host)
+	} else {
+		page.Linef("Cluster %s, without the rack's quota, addresses and disks: %s", s.ClusterID, output.Plain(s.RackError))
+	}
 	s.printAlarms(page)
-	page.Heading("Quota")
-	page.Table([][]string{
-		{"", "", output.FirstCell + " OURS", output.SecondCell + " OTHERS", output.EmptyCell + " FREE", "TOTAL"},
-		s.Quota.CPUs.row("vCPU", func(n int64) string { return strconv.FormatInt(n, 10) }),
-		s.Quota.Memory.row("Memory", output.Size),
-		s.Quota.Storage.row("Storage", output.Size),
-	})
+	s.printQuota(page)
+	s.printNodePools(page)
 
 	nodes := [][]string{{"POOL", "SHAPE", "READY", "VCPU", "MEMORY"}}
 	for _, g := range s.Nodes {
 		nodes = append(nodes, []string{cmp.Or(g.Pool, "(none)"), g.Shape, fmt.Sprintf("%d/%d", g.Ready, g.Nodes), strconv.FormatInt(g.CPUs, 10), output.Size(g.Memory)})
 	}
 	section(page, "Nodes", nodes)
+	s.printRolls(page)
 
 	addresses := [][]string{{"SERVICE", "ADDRESS", "HOLDER", "OWNERSHIP"}}
 	for _, a := range s.Addresses {
-		addresses = append(addresses, []string{a.Service, a.IP, cmp.Or(a.Holder, "-"), a.Ownership, a.Note})
+		addresses = append(addresses, a.row())
 	}
 	section(page, "Addresses", addresses)
 
@@ -43,8 +43,21 @@ func (s Status) Print(page *output.Page) {
 		page.Linef("  nothing")
 	}
 	for _, p := range s.Pending {
-		entry(page, subject(p.Kind, p.Names), p.Reason)
+		entryWithFix(page, subject(p.Kind, p.Names), p.Reason, p.Fix)
 	}
+}
+
+func (s Status) printQuota(page *output.Page) {
+	if s.RackError != "" {
+		return
+	}
+	page.Heading("Quota")
+	page.Table([][]string{
+		{"", "", output.FirstCell + " OURS", output.SecondCell + " OTHERS", output.EmptyCell + " FREE", "TOTAL"},
+		s.Quota.CPUs.row("vCPU", func(n int64) string { return strconv.FormatInt(n, 10) }),
+		s.Quota.Memory.row("Memory", output.Size),
+		s.Quota.Storage.row("Storage", output.Size),
+	})
 }
 
 func (s Status) printAlarms(page *output.Page) {
@@ -100,6 +113,13 @@ func subject(kind string, names []string) string {
 
 func entry(page *output.Page, title, text string) {
 	page.Linef("  %s\n    %s", page.Styled(output.Yellow, output.Plain(title)), output.Plain(text))
+}
+
+func entryWithFix(page *output.Page, title, text, fix string) {
+	entry(page, title, text)
+	if fix != "" {
+		page.Linef("    %s %s", page.Styled(output.Bold, "Fix:"), output.Plain(fix))
+	}
 }
 
 func (s Share) row(name string, format func(int64) string) []string {

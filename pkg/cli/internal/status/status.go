@@ -1,35 +1,39 @@
 // Package status sums up what a cluster has on the rack, and what it is waiting for.
 //
-// Why a pod pends is spread over the conditions and Events of several objects, and the silo's quota. This gathers them,
-// and lists causes before their effects. It is a function of the Facts that it is given, and reads nothing itself.
+// The reasons are those of package explain. This groups the objects that share one, and lists causes before their effects.
 package status
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/explain"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
 // Facts are the cluster and the rack at one moment.
 type Facts struct {
-	cluster.Cluster
+	*explain.Facts
 	ClusterID, Project, Host string
-	Inventory                project.Inventory
-	Utilization              oxide.Utilization
-	Pods                     []corev1.Pod
-	Volumes                  []corev1.PersistentVolume
-	Events                   cluster.Events
-	Now                      time.Time
+	// Namespace limits the pods, Services and addresses, if it is set.
+	Namespace   string
+	Utilization oxide.Utilization
+	// RackErr is why there is no Inventory.
+	RackErr error
+	// Pods are those with no node. Summarize reads them.
+	Pods []corev1.Pod
 }
 
 // Status is the report.
@@ -37,10 +41,15 @@ type Status struct {
 	ClusterID string      `json:"clusterID"`
 	Project   string      `json:"project"`
 	Host      string      `json:"host"`
-	Quota     Quota       `json:"quota"`
+	Quota     Quota       `json:"quota,omitzero"`
 	Nodes     []NodeGroup `json:"nodes"`
 	Addresses []Address   `json:"addresses"`
 	Pending   []Pending   `json:"pending"`
+
+	NodePools []NodePool     `json:"nodePools"`
+	Rolls     []explain.Roll `json:"rolls"`
+	// RackError is why the report has only what the cluster knows.
+	RackError string `json:"rackError,omitempty"`
 
 	Pause pausing.State `json:"pause"`
 	// Clone is set while another live cluster has this one's ID.
@@ -77,48 +86,67 @@ type NodeGroup struct {
 	Memory int64  `json:"memory"`
 }
 
-// Address is a floating IP that the cluster made or uses.
-type Address struct {
-	IP      string `json:"ip"`
-	Name    string `json:"name"`
-	Service string `json:"service"`
-	// Holder is the Node, or else the instance, that the rack sends the traffic to.
-	Holder string `json:"holder"`
-	// Ownership is owned, kept or borrowed.
-	Ownership string `json:"ownership"`
-	Note      string `json:"note,omitempty"`
+// Summarize builds the report.
+func Summarize(ctx context.Context, f Facts) (Status, error) {
+	var pods corev1.PodList
+	var services corev1.ServiceList
+	in := client.InNamespace(f.Namespace)
+	if err := errors.Join(f.Kube.List(ctx, &pods, in, client.MatchingFields{"spec.nodeName": ""}), f.Kube.List(ctx, &services, in)); err != nil {
+		return Status{}, err
+	}
+	f.Pods = pods.Items
+	explainer := explain.New(ctx, f.Facts)
+	s := Status{
+		ClusterID: f.ClusterID, Project: f.Project, Host: f.Host,
+		NodePools: f.nodePools(),
+		Rolls:     []explain.Roll{},
+		Pending:   f.pending(ctx, explainer, services.Items),
+		Pause:     pausing.StateOf(f.StoredPause, f.Now),
+		Breakers:  f.OpenBreakers(f.Events, f.Now),
+		Held:      f.Held(),
+		KeptDisks: []cluster.KeptDisk{},
+		now:       f.Now,
+	}
+	for _, pool := range f.AllNodePools {
+		if roll, rolls := explainer.NodePools.Roll(ctx, pool); rolls {
+			s.Rolls = append(s.Rolls, roll)
+		}
+	}
+	if f.Clone.Active(f.ClusterID, f.Now) {
+		s.Clone = f.Clone.Message()
+	}
+	if f.Inventory == nil {
+		s.RackError, s.Nodes, s.Addresses = f.RackErr.Error(), groupNodes(f.nodesByLabels()), f.addresses(nil)
+		return s, nil
+	}
+	nodes := f.NodeInstances(*f.Inventory)
+	s.Quota, s.Nodes, s.Addresses, s.KeptDisks = f.quota(nodes), groupNodes(nodes), f.addresses(nodes), f.KeptDisks(*f.Inventory)
+	return s, nil
 }
 
-// Summarize builds the report.
-func Summarize(f Facts) Status {
-	nodes := f.NodeInstances(f.Inventory)
+func (f Facts) quota(nodes []cluster.NodeInstance) Quota {
 	var instances []oxide.Instance
 	for _, n := range nodes {
 		instances = append(instances, n.Instance)
 	}
 	ours, quota := f.Inventory.Usage(f.ClusterID, instances), f.Utilization.Capacity
 	others, free := project.Minus(f.Utilization.Provisioned, ours), project.Minus(quota, f.Utilization.Provisioned)
-	var clone string
-	if f.Clone.Active(f.ClusterID, f.Now) {
-		clone = f.Clone.Message()
+	return Quota{
+		CPUs:    Share{ours.CPUs, others.CPUs, free.CPUs, quota.CPUs},
+		Memory:  Share{ours.Memory, others.Memory, free.Memory, quota.Memory},
+		Storage: Share{ours.Storage, others.Storage, free.Storage, quota.Storage},
 	}
-	return Status{
-		ClusterID: f.ClusterID, Project: f.Project, Host: f.Host,
-		Quota: Quota{
-			CPUs:    Share{ours.CPUs, others.CPUs, free.CPUs, quota.CPUs},
-			Memory:  Share{ours.Memory, others.Memory, free.Memory, quota.Memory},
-			Storage: Share{ours.Storage, others.Storage, free.Storage, quota.Storage},
-		},
-		Nodes:     groupNodes(nodes),
-		Addresses: f.addresses(nodes),
-		Pending:   f.pending(),
-		Pause:     pausing.StateOf(f.StoredPause, f.Now),
-		Clone:     clone,
-		Breakers:  f.OpenBreakers(f.Events, f.Now),
-		Held:      f.Held(),
-		KeptDisks: f.KeptDisks(f.Inventory),
-		now:       f.Now,
+}
+
+// nodesByLabels stands in for the rack with the shapes that the CCM has labelled the Nodes with.
+func (f Facts) nodesByLabels() (nodes []cluster.NodeInstance) {
+	for i := range f.Nodes {
+		var cpus, gib int64
+		if _, err := fmt.Sscanf(f.Nodes[i].Labels[corev1.LabelInstanceTypeStable], "%d-%d", &cpus, &gib); err == nil {
+			nodes = append(nodes, cluster.NodeInstance{Node: &f.Nodes[i], Instance: oxide.Instance{CPUs: cpus, Memory: gib * oxide.GiB}})
+		}
 	}
+	return nodes
 }
 
 func groupNodes(nodes []cluster.NodeInstance) []NodeGroup {
@@ -140,46 +168,4 @@ func groupNodes(nodes []cluster.NodeInstance) []NodeGroup {
 		}
 	}
 	return groups
-}
-
-func (f Facts) addresses(nodes []cluster.NodeInstance) []Address {
-	addresses := []Address{}
-	for _, ip := range f.Inventory.Addresses() {
-		mark, marked := ownership.Ours(ip.Description, f.ClusterID, ownership.Service)
-		address := Address{IP: ip.IP.String(), Name: ip.Name, Service: mark.Name, Ownership: "owned"}
-		address.Holder, address.Note = f.holder(ip, nodes)
-		if mark.Keep {
-			address.Ownership = "kept"
-		}
-		switch i := slices.IndexFunc(f.Services, func(s corev1.Service) bool { return s.UID == mark.UID || cluster.HasAddress(&s, ip) }); {
-		case i >= 0:
-			address.Service = cluster.Name(&f.Services[i])
-			if cluster.IsBorrowed(&f.Services[i], ip) {
-				address.Ownership = "borrowed"
-			}
-		case marked:
-			address.Note = "its Service is gone"
-		default:
-			continue
-		}
-		addresses = append(addresses, address)
-	}
-	slices.SortStableFunc(addresses, func(a, b Address) int { return cmp.Compare(a.Service, b.Service) })
-	return addresses
-}
-
-func (f Facts) holder(ip project.Address, nodes []cluster.NodeInstance) (name, note string) {
-	instance, held := f.Inventory.Instance(ip.InstanceID)
-	i := slices.IndexFunc(nodes, func(m cluster.NodeInstance) bool { return m.Instance.ID == ip.InstanceID })
-	switch {
-	case !held:
-		return "", "attached to nothing"
-	case i < 0:
-		return instance.Name, "the holder is not a Node of this cluster"
-	case instance.State != oxide.Running:
-		return nodes[i].Node.Name, "the holder is " + string(instance.State)
-	case !conditions.IsReady(nodes[i].Node):
-		return nodes[i].Node.Name, "the holder is not Ready"
-	}
-	return nodes[i].Node.Name, ""
 }

@@ -1,0 +1,11 @@
+package check
+
+func (f *facts) launchHalts() []Finding {
+	found := findings{check: "launches"}
+	for _, h := range f.Halts {
+		if h.Active(f.now) {
+			found.add(Failure, h.Message(), "launches are halted for pod %s/%s", h.Namespace, h.Name)
+		}
+	}
+	return found.orOK("no launches are halted")
+}

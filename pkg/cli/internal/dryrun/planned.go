@@ -1,0 +1,49 @@
+package dryrun
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
+)
+
+// asPlanned shows pods as the provider shows them to Karpenter: with their constraints on sleds restated,
+// and without those for which launches are halted.
+type asPlanned struct {
+	client.Client
+	topology *topology.Cluster
+	halted   sets.Set[types.UID]
+}
+
+func readTopology(ctx context.Context, kube client.Reader) (*topology.Cluster, error) {
+	var (
+		nodes      corev1.NodeList
+		pods       corev1.PodList
+		namespaces corev1.NamespaceList
+	)
+	if err := errors.Join(kube.List(ctx, &nodes), kube.List(ctx, &pods), kube.List(ctx, &namespaces)); err != nil {
+		return nil, err
+	}
+	return topology.NewCluster(nodes.Items, pods.Items, namespaces.Items), nil
+}
+
+func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	if err := a.Client.List(ctx, list, opts...); err != nil {
+		return err
+	}
+	if pods, ok := list.(*corev1.PodList); ok {
+		shown := pods.Items[:0]
+		for i := range pods.Items {
+			if pod := &pods.Items[i]; pod.Spec.NodeName != "" || !a.halted.Has(pod.UID) {
+				shown = append(shown, *a.topology.ForPlanning(pod))
+			}
+		}
+		pods.Items = shown
+	}
+	return nil
+}
