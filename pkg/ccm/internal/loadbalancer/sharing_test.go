@@ -83,6 +83,16 @@ func TestSharersThatGoTogetherFreeTheAddress(t *testing.T) {
 	})
 }
 
+func TestTheLastSharerFreesTheAddressWhenItsTypeChanges(t *testing.T) {
+	eachKind(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("one", 80, 1, sharing("key"))
+		w.editService("one", func(s *corev1.Service) { s.Spec.Type, s.Status.LoadBalancer.Ingress = corev1.ServiceTypeClusterIP, nil })
+		w.must(w.cleanUp("one"))
+		w.wantEmptyRack()
+	})
+}
+
 func TestAnAddressStaysWithServicesThatBeginOrStopSharing(t *testing.T) {
 	eachKind(t, func(w *world) {
 		w.addNodes("a", "b")

@@ -113,7 +113,7 @@ func byOwner(clusterID string, members []*Member) (groups []*group) {
 	for _, m := range members {
 		owner, key := servicespec.OwnMark(clusterID, m.Service), m.sharing
 		// Kubernetes empties the status of a Service that is no longer a LoadBalancer.
-		if m.isHeeded() || (!m.takesPorts() && MayHaveAddresses(m.Service)) {
+		if m.isHeeded() || (!m.Active && len(Shown(m.Service)) == 0 && MayHaveAddresses(m.Service)) {
 			key = m.Spec.SharedKey
 		}
 		if key != "" {
