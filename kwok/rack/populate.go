@@ -36,6 +36,16 @@ func (cfg Config) checkSettings() error {
 	if cfg.NodeLease < time.Second {
 		return errors.New("nodeLease: must be at least 1s")
 	}
+	fixedNodes := 0
+	for _, spec := range cfg.FixedNodes {
+		// A count that is too high by itself is reported with its entry.
+		if spec.Count <= maxFixedNodes {
+			fixedNodes += max(spec.Count, 1)
+		}
+	}
+	if fixedNodes > maxFixedNodes {
+		return fmt.Errorf("fixedNodes: there are %d, and the limit is %d", fixedNodes, maxFixedNodes)
+	}
 	return cfg.Roles.check()
 }
 

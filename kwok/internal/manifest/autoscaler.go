@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"cmp"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,6 +15,10 @@ type Minimum struct {
 
 // minimums finds the workloads that ask for fewer pods than their HorizontalPodAutoscaler allows.
 func minimums(all, applied []Object) []Minimum {
+	workloads := map[string]Object{}
+	for _, o := range applied {
+		workloads[o.String()] = o
+	}
 	var found []Minimum
 	for _, autoscaler := range all {
 		if autoscaler.GetKind() != "HorizontalPodAutoscaler" {
@@ -24,14 +27,8 @@ func minimums(all, applied []Object) []Minimum {
 		least, _, _ := unstructured.NestedInt64(autoscaler.Object, "spec", "minReplicas")
 		target := autoscaler.text("spec", "scaleTargetRef", "kind") + " " +
 			cmp.Or(autoscaler.GetNamespace(), metav1.NamespaceDefault) + "/" + autoscaler.text("spec", "scaleTargetRef", "name")
-		for _, workload := range slices.Backward(applied) {
-			if workload.String() != target {
-				continue
-			}
-			if minimum := (Minimum{workload, least}); minimum.Raises(workload) {
-				found = append(found, minimum)
-			}
-			break
+		if workload, known := workloads[target]; known && (Minimum{workload, least}).Raises(workload) {
+			found = append(found, Minimum{workload, least})
 		}
 	}
 	return found

@@ -51,18 +51,21 @@ func hasField(tree any, key, want string) bool {
 	return false
 }
 
+// Loader reads the manifests of one scenario, which share its limits however many steps name them.
+type Loader struct{ reader yamldoc.Reader }
+
 // Load reads files, and the YAML and JSON files in and below folders.
-func Load(paths ...string) (Set, error) {
+func (l *Loader) Load(paths ...string) (Set, error) {
 	var all []Object
 	var notes []string
-	reader := &yamldoc.Reader{Limits: limits}
+	l.reader.Limits = limits
 	for _, path := range paths {
 		files, err := filesAt(path)
 		if err != nil {
 			return Set{}, err
 		}
 		for _, file := range files {
-			objects, err := readFile(reader, file)
+			objects, err := readFile(&l.reader, file)
 			if err != nil {
 				return Set{}, err
 			}

@@ -25,7 +25,7 @@ func write(t *testing.T, dir, name, text string) string {
 // load returns the set, and each object as its name, its metadata and its spec.
 func load(t *testing.T, path string) (Set, []string) {
 	t.Helper()
-	set, err := Load(path)
+	set, err := new(Loader).Load(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,7 +144,7 @@ func TestMistakesAreNamedWithFileAndLine(t *testing.T) {
 		"apiVersion: v1\nkind: List\nitems: [3]":                                "items[0]: not a Kubernetes object",
 		"apiVersion: v1\nkind: Pod\nspec:\n\tkey: 1":                            "bad.yaml:4: found character that cannot start any token",
 	} {
-		if _, err := Load(write(t, t.TempDir(), "bad.yaml", text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := new(Loader).Load(write(t, t.TempDir(), "bad.yaml", text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}

@@ -80,7 +80,7 @@ func TestAutoscalerRaisesAWorkloadToItsMinimum(t *testing.T) {
 
 func TestMistypedRunTimeIsRefused(t *testing.T) {
 	for _, value := range []string{"90", "-1s", "5 minutes", `""`} {
-		_, err := Load(write(t, t.TempDir(), "a.yaml",
+		_, err := new(Loader).Load(write(t, t.TempDir(), "a.yaml",
 			"{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {template: {metadata: {annotations: {pod-complete.stage.kwok.x-k8s.io/delay: "+value+"}}}}}"))
 		if err == nil || !strings.Contains(err.Error(), "a.yaml:1: Job default/a") || !strings.Contains(err.Error(), "give a duration") {
 			t.Errorf("%s: got %v", value, err)

@@ -43,6 +43,9 @@ type Scenario struct {
 
 	dir     string
 	initial manifest.Set
+	loader  manifest.Loader
+	// tried counts the parts of all the scratch racks so far.
+	tried int
 }
 
 // rackRef is the path of a rack file, or its content.
@@ -117,7 +120,16 @@ func (s *Scenario) check() error {
 	return nil
 }
 
+// Each step is tried before the run, some on a rack of their own. These limits bound that work.
+const (
+	maxSteps = 1000
+	maxTried = 100_000
+)
+
 func (s *Scenario) prepareSteps(path string) error {
+	if len(s.Steps) > maxSteps {
+		return fmt.Errorf("%s: there are %d steps, and the limit is %d", path, len(s.Steps), maxSteps)
+	}
 	known := s.initial.Objects
 	var latest time.Duration
 	for i := range s.Steps {
@@ -154,7 +166,7 @@ func (s *Scenario) loadManifests(paths []string) (manifest.Set, error) {
 	for i, path := range paths {
 		resolved[i] = s.resolve(path)
 	}
-	return manifest.Load(resolved...)
+	return s.loader.Load(resolved...)
 }
 
 func (s *Scenario) resolve(path string) string {
@@ -181,5 +193,16 @@ func (s *Scenario) Plan() []string {
 
 // scratchRack is for trying an action before the run.
 func (s *Scenario) scratchRack() (*rack.Rack, error) {
+	config := s.Rack.config
+	s.tried += len(config.Images) + len(config.Snapshots) + len(config.Subnets) + len(config.Pools) + len(config.FloatingIPs)
+	for _, sleds := range config.Sleds {
+		s.tried += max(sleds.Count, 1)
+	}
+	for _, nodes := range config.FixedNodes {
+		s.tried += max(nodes.Count, 1)
+	}
+	if s.tried > maxTried {
+		return nil, fmt.Errorf("the steps that change the rack, times its sleds, fixed nodes, images and addresses, are over the limit of %d", maxTried)
+	}
 	return rack.New(s.Rack.config, clock.RealClock{})
 }
