@@ -42,9 +42,9 @@ func IsForeignInternal(key, value string) bool {
 	return asks != nil && asks(strings.TrimSpace(value))
 }
 
-// ForeignInternal returns the key of another cloud's annotation that counts as [Internal], or "".
+// foreignInternal returns the key of another cloud's annotation that counts as [Internal], or "".
 // Our own annotation overrides it, either way.
-func ForeignInternal(service *corev1.Service) string {
+func foreignInternal(service *corev1.Service) string {
 	if strings.TrimSpace(service.Annotations[string(Internal)]) != "" {
 		return ""
 	}

@@ -22,6 +22,9 @@ import (
 // Spec is a Service's wishes.
 type Spec struct {
 	Ports, NodePorts []Port
+	// ForeignInternal is another cloud's annotation that counts as Internal, if any. It binds only addresses that the
+	// Service has yet to get, so it is no part of Requests.
+	ForeignInternal string
 	// Requests has one entry for each IP family.
 	Requests []Request
 	// Type is AnyType unless an annotation names one, or works with only one.
@@ -53,6 +56,7 @@ func Parse(service *corev1.Service) (Spec, error) {
 	s.Ports, s.NodePorts = p.ports()
 	s.Requests = p.requests()
 	s.Type, s.SharedKey, s.Count = p.addressType(), p.sharedKey(), p.count(s.Requests)
+	s.ForeignInternal = foreignInternal(service)
 	s.SourceRanges = p.sourceRanges()
 	p.read(KeepFloatingIP, func(text string) (err error) {
 		s.Keep, err = parseBool(text)

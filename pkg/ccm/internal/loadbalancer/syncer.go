@@ -88,10 +88,17 @@ func (s *syncer) withhold(ctx context.Context) result {
 
 // reportMistakes raises what only the user can put right. Siblings have the same to say, and leave it to the first.
 func (s *syncer) reportMistakes() {
+	for _, address := range s.f.Assignment.NotInternal {
+		s.events.warn(plan.ReasonNotInternal, fmt.Sprintf(`Annotation %s asks for an internal address, but the Service keeps %s, which is not from --internal-ip-pools. `+
+			`Set %s: "true" to change the address, or "false" to accept it`, s.f.Spec.ForeignInternal, address, servicespec.Internal))
+	}
 	if s.f.Index > 0 {
 		return
 	}
 	for _, m := range s.f.ActiveMembers() {
+		if message := servicespec.IgnoredAnnotations(m.Service); message != "" {
+			s.events.on(m).warn(plan.ReasonIgnored, message)
+		}
 		if m.Invalid != nil {
 			s.events.on(m).warn(plan.ReasonInvalid, m.Invalid.Error()+". The Service's addresses and firewall rules stay as they are")
 			continue

@@ -159,6 +159,10 @@ func (a *assigner) assignment(f int) Assignment {
 	before := len(a.held[f])
 	var assignment Assignment
 	for _, w := range wants {
+		w, err := a.keptPrivate(a.frontends[f], w, a.held[f][:before])
+		if err != nil {
+			return Assignment{Serving: a.held[f][:before], Problem: err}
+		}
 		address, found, err := a.find(f, w)
 		switch {
 		case err != nil:
@@ -176,6 +180,7 @@ func (a *assigner) assignment(f int) Assignment {
 		assignment.Serving = a.held[f]
 		return assignment
 	}
+	assignment.NotInternal = a.notInternal(a.frontends[f], assignment.Serving)
 	assignment.Surplus = slices.DeleteFunc(slices.Clone(a.held[f]), func(held Address) bool {
 		return slices.ContainsFunc(assignment.Serving, func(serving Address) bool { return serving.ID == held.ID })
 	})
@@ -203,7 +208,8 @@ func (a *assigner) isRouted(f int) bool {
 			return ip.Routed
 		}
 	}
-	return a.DefaultType == servicespec.RoutedType && !slices.ContainsFunc(frontend.Requests, servicespec.Request.NamesFloatingIP)
+	return a.DefaultType == servicespec.RoutedType && frontend.ForeignInternal == "" &&
+		!slices.ContainsFunc(frontend.Requests, servicespec.Request.NamesFloatingIP)
 }
 
 // firstShown returns the address that comes first in shown, or else the first.

@@ -133,6 +133,8 @@ type Frontend struct {
 	LegacyName string
 	Requests   []servicespec.Request
 	Type       servicespec.AddressType
+	// ForeignInternal is as in servicespec.Spec.
+	ForeignInternal string
 	// Frozen Frontends keep what they have, and get nothing more.
 	Frozen bool
 	// Terminating Frontends are about to give everything up.
@@ -169,6 +171,8 @@ type Assignment struct {
 	Surplus []Address
 	// Missing is to be allocated. The name and description are left to the caller.
 	Missing []Allocation
+	// NotInternal are those of Serving that another cloud's internal annotation would have ruled out.
+	NotInternal []Address
 	// UnknownPools have to be looked up before the rest can be decided.
 	UnknownPools []UnknownPool
 	// Problem is something that only the user can put right.

@@ -42,7 +42,7 @@ func (w want) allocation() Allocation {
 // wants returns the wants of a Frontend's requests, or else the pools that must be looked up first.
 // Routed is the kind of address that it asks for or, if it asks for none, that it has.
 func (p Policy) wants(frontend Frontend, routed bool) (wants []want, unknownPools []UnknownPool, err error) {
-	if unknownPools = p.unknownPools(frontend.Requests, routed); len(unknownPools) > 0 {
+	if unknownPools = p.unknownPools(frontend, routed); len(unknownPools) > 0 {
 		return nil, unknownPools, nil
 	}
 	for _, request := range frontend.Requests {
@@ -67,13 +67,13 @@ func (p Policy) wants(frontend Frontend, routed bool) (wants []want, unknownPool
 	return wants, nil, nil
 }
 
-func (p Policy) unknownPools(requests []servicespec.Request, routed bool) []UnknownPool {
+func (p Policy) unknownPools(frontend Frontend, routed bool) []UnknownPool {
 	var needed []UnknownPool
-	for _, request := range requests {
+	for _, request := range frontend.Requests {
 		if request.Pool != "" {
 			needed = append(needed, UnknownPool{request.Origin, PoolKey{routed, request.Pool}})
 		}
-		if request.Scope != servicespec.AnyScope {
+		if request.Scope != servicespec.AnyScope || frontend.ForeignInternal != "" {
 			for _, pool := range p.InternalPools {
 				needed = append(needed, UnknownPool{"--internal-ip-pools", PoolKey{NameOrID: pool}})
 			}
@@ -90,4 +90,45 @@ func (p Policy) internalPools(match func(Pool) bool) []string {
 		}
 	}
 	return ids
+}
+
+// keptPrivate holds a want to the internal pools if another cloud's annotation says so. Such Services were once given
+// public addresses, and an upgrade changes no address. So one that the Frontend holds still meets the want.
+func (p Policy) keptPrivate(frontend Frontend, w want, held []Address) (want, error) {
+	// No flag says which subnet pools are internal, so naming one is how a routed address is made so.
+	if frontend.ForeignInternal == "" || slices.ContainsFunc(held, w.isMetBy) || w.routed && w.Pool != "" {
+		return w, nil
+	}
+	internal := p.internalPools(func(pool Pool) bool { return pool.Version == w.Version })
+	var why string
+	switch {
+	case w.routed:
+		why = "a routed address must name its pool in " + string(servicespec.SubnetPool)
+	case w.IsExact():
+		why = w.Origin + " chooses the address too"
+	case w.Pool != "" && !slices.Contains(internal, w.from[0]):
+		why = "pool " + w.Pool + " is not in --internal-ip-pools"
+	case len(internal) == 0:
+		why = fmt.Sprintf("--internal-ip-pools names no pool of IP%s addresses", w.Version)
+	case w.Pool != "":
+		return w, nil
+	default:
+		w.from, w.notFrom = internal, nil
+		return w, nil
+	}
+	return w, fmt.Errorf(`annotation %s makes the Service internal, but %s. To let it be public, set %s: "false"`, frontend.ForeignInternal, why, servicespec.Internal)
+}
+
+func (p Policy) notInternal(frontend Frontend, serving []Address) (public []Address) {
+	if frontend.ForeignInternal == "" {
+		return nil
+	}
+	internal := p.internalPools(func(Pool) bool { return true })
+	namesPool := slices.ContainsFunc(frontend.Requests, func(r servicespec.Request) bool { return r.Pool != "" })
+	for _, address := range serving {
+		if !slices.Contains(internal, address.PoolID) && (!address.Routed || !namesPool) {
+			public = append(public, address)
+		}
+	}
+	return public
 }

@@ -178,7 +178,7 @@ func (g *group) merge(cluster Cluster) Frontend {
 		f.Spec = g.sharedSpec(leader)
 	}
 	f.Owner, f.Requests, f.Type, f.Frozen = g.owner, f.Spec.Requests, f.Spec.Type, !slices.ContainsFunc(g.members, (*Member).isHeeded)
-	f.Owner.Keep = f.Spec.Keep
+	f.Owner.Keep, f.ForeignInternal = f.Spec.Keep, f.Spec.ForeignInternal
 	for _, m := range g.members {
 		if f.Shown = append(f.Shown, Shown(m.Service)...); g.key != "" {
 			f.Sharers = append(f.Sharers, servicespec.OwnMark(cluster.ID, m.Service))

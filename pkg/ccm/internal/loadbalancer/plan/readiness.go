@@ -26,6 +26,8 @@ const (
 	ReasonPortsClosed = "PortsClosed"
 	ReasonNoCompanion = "CompanionUnavailable"
 	ReasonAddressLost = "AddressLost"
+	ReasonNotInternal = "AddressNotInternal"
+	ReasonIgnored     = "AnnotationsIgnored"
 )
 
 // Readiness is one Frontend's part in a Service's condition. The zero value is that of one that has not been synced.

@@ -124,6 +124,10 @@ func (g *group) wouldChangeAddress(m *Member, p present) error {
 	isPresent := func(r servicespec.Request) bool {
 		return r.IsDefault() || slices.ContainsFunc(shown, func(a ipam.Address) bool { return r.IP == a.IP || r.Name == a.Name || r.Name == a.ID })
 	}
+	isInternal := asked.ForeignInternal != "" || slices.ContainsFunc(asked.Requests, func(r servicespec.Request) bool { return r.Scope == servicespec.InternalScope })
+	if m.Spec.ForeignInternal != "" && !isInternal {
+		return fmt.Errorf("annotation %s makes it internal, and Service %s is not", m.Spec.ForeignInternal, senior.Service.Name)
+	}
 	switch spec := m.Spec; {
 	case asked.Type == servicespec.AnyType && spec.Type != servicespec.AnyType && (spec.Type == servicespec.RoutedType) != shown[0].Routed,
 		asked.Count == 0 && differ(spec.Count, max(p.counts[g.owner.UID], 1)),
@@ -137,6 +141,7 @@ func (g *group) wouldChangeAddress(m *Member, p present) error {
 // addWishes fills in what a Spec leaves unsaid about the address.
 func addWishes(merged *servicespec.Spec, spec servicespec.Spec) {
 	merged.Type, merged.Count, merged.FailoverAfter = cmp.Or(merged.Type, spec.Type), cmp.Or(merged.Count, spec.Count), cmp.Or(merged.FailoverAfter, spec.FailoverAfter)
+	merged.ForeignInternal = cmp.Or(merged.ForeignInternal, spec.ForeignInternal)
 	if merged.Requests == nil {
 		merged.Requests = namedRequests(spec)
 	}
