@@ -56,6 +56,7 @@ The Secret goes to standard output and alone holds the token. It is for kube-sys
 	flags.StringVar(&o.Oxide.Region, "region", "", "Region label of the nodes (default $OXIDE_REGION, or the silo's name)")
 	flags.StringVar(&o.Oxide.Zone, "zone", "", "Zone label of the nodes (default $OXIDE_ZONE, or the silo's name)")
 	flags.Var(&o.APIServer, "api-server", "Where the CCM reaches the API server (default: its cluster IP, or a direct address if there is no kube-proxy)")
+	flags.Var(&o.PrivateAddress, "private-address", "Where the CCM lists a holder's private IP: Status or Companion (default: Companion for a new installation, or else as it is)")
 	return command
 }
 
@@ -106,7 +107,7 @@ func (o *valuesOptions) run(ctx context.Context) error {
 		}
 		o.findAPIServer(ctx)
 	}
-	if err := o.saveValues(s); err != nil {
+	if err := o.saveValues(ctx, s); err != nil {
 		return err
 	}
 	fmt.Fprintf(o.ErrOut, "Secret %s/%s: project %s at %s, with the token from %s.\n", secret.Namespace, secret.Name, s.identity.Project.Name, s.rack.Host(), s.user.Source)
@@ -152,12 +153,36 @@ func (o *valuesOptions) findAPIServer(ctx context.Context) {
 	fmt.Fprintf(o.ErrOut, "The cluster has no kube-proxy, so the CCM will reach the API server at %s. --api-server changes that.\n", &o.APIServer)
 }
 
-func (o *valuesOptions) saveValues(s session) (err error) {
+func (o *valuesOptions) choosePrivateAddress(ctx context.Context, s session) error {
+	if o.PrivateAddress != "" {
+		return nil
+	}
+	target := values.Target{Path: o.valuesFile, Overwrite: o.overwrite, Rack: s.rack, AnyCluster: o.secretFile != ""}
+	if kube, err := o.dialKube(optionalKubeTimeout); err == nil {
+		target.Kube = kube
+	}
+	mode, isNew, err := target.PrivateAddress(ctx)
+	switch _, statErr := os.Stat(o.valuesFile); {
+	case err != nil:
+		return fmt.Errorf("looking for an earlier installation: %w; --private-address spares that", err)
+	case isNew:
+		fmt.Fprintln(o.ErrOut, "This is a new installation, so Services will show their external address alone (privateAddress: Companion).")
+	case mode == "" && statErr != nil:
+		fmt.Fprintln(o.ErrOut, "There are signs of an earlier installation, so Services keep showing their holder's private IP. --private-address=Companion changes that.")
+	}
+	o.PrivateAddress = mode
+	return nil
+}
+
+func (o *valuesOptions) saveValues(ctx context.Context, s session) (err error) {
 	if o.valuesFile == "" {
 		return nil
 	}
 	o.Oxide.Region, o.Oxide.Zone = cmp.Or(o.Oxide.Region, s.user.Region), cmp.Or(o.Oxide.Zone, s.user.Zone)
 	if o.Oxide.CABundle, err = values.CABundle(s.user.CAFile); err != nil {
+		return err
+	}
+	if err := o.choosePrivateAddress(ctx, s); err != nil {
 		return err
 	}
 	written, err := o.Save(o.valuesFile, o.overwrite)

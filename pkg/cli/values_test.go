@@ -19,6 +19,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/values"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
@@ -49,7 +50,7 @@ func TestValuesPutsTheTokenInTheSecretAndNowhereElse(t *testing.T) {
 		t.Errorf("got %v %v", secret.TypeMeta, secret.ObjectMeta)
 	}
 	text := w.read("oxide-values.yaml")
-	if want := "oxide:\n  clusterID: \"0123\"\n  secretName: oxide-credentials\n  zone: \"true\"\nregistry: registry.example/k8s\n"; !strings.HasSuffix(text, want) {
+	if want := "oxide:\n  clusterID: \"0123\"\n  secretName: oxide-credentials\n  zone: \"true\"\nprivateAddress: Companion\nregistry: registry.example/k8s\n"; !strings.HasSuffix(text, want) {
 		t.Errorf("the values are:\n%s", text)
 	}
 	if rest := text + o.stderr; strings.Contains(rest, token) || strings.Contains(rest, base64.StdEncoding.EncodeToString([]byte(token))) || strings.Contains(o.stderr, "warning") {
@@ -237,4 +238,46 @@ func TestWithNoKubeProxyTheValuesSayWhereTheAPIServerIs(t *testing.T) {
 	for _, address := range []string{"https://api.example:6443", "api.example", ":6443", "api.example:0", "a b:1"} {
 		w.run("values", "--api-server", address).want(exitUsage, "use a host and a port")
 	}
+}
+
+func TestOnlyANewInstallationGetsCompanionsUnasked(t *testing.T) {
+	install := func(args ...string) func(*world) {
+		return func(w *world) { w.install(w.Rack.Token(), provider(), ccmWithFlags(args...)) }
+	}
+	file := func(text string) func(*world) {
+		return func(w *world) { w.write("oxide-values.yaml", "oxide: {secretName: oxide-credentials}\r\n"+text) }
+	}
+	neighbour := func(w *world) {
+		w.routedAddress("web", markOf("another-cluster", ownership.Service, "web").String(), "")
+	}
+	for name, test := range map[string]struct {
+		prepare    func(*world)
+		args, want string
+	}{
+		"a new cluster":                    {func(*world) {}, "", "Companion"},
+		"beside another cluster":           {neighbour, "", "Companion"},
+		"no cluster, in an unused project": {func(w *world) { w.kube = nil }, "", "Companion"},
+		"no cluster, in a used project":    {func(w *world) { neighbour(w); w.kube = nil }, "", ""},
+		"any cluster, in a used project":   {neighbour, "--secret-file secret.yaml", ""},
+		"a released CCM":                   {install(), "", ""},
+		"a CCM with companions":            {install("--private-address=Companion"), "", "Companion"},
+		"a CCM that was uninstalled":       {func(w *world) { w.addService(service("web", w.address("web", "", ""))) }, "", ""},
+		"a file from before":               {file(""), "", ""},
+		"a file from before, replaced":     {file(""), "--overwrite", ""},
+		"a file with a choice, replaced":   {file("privateAddress: Companion"), "--overwrite", "Companion"},
+		"the flag":                         {install(), "--private-address Companion", "Companion"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			test.prepare(w)
+			w.run(strings.Fields("values " + test.args)...).want(exitOK)
+			var saved values.Values
+			w.must(yaml.UnmarshalStrict([]byte(w.read("oxide-values.yaml")), &saved))
+			if got := saved.PrivateAddress.String(); got != test.want {
+				t.Errorf("got %q, want %q", got, test.want)
+			}
+			w.run("values").want(exitOK, "is up to date")
+		})
+	}
+	newWorld(t).run("values", "--private-address", "both").want(exitUsage, "use Status or Companion")
 }

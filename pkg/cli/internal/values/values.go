@@ -52,9 +52,10 @@ func SaveSecret(path string, format output.Format, secret *corev1.Secret) error 
 
 // Values are the settings that the two charts share.
 type Values struct {
-	Registry  string    `json:"registry,omitempty"`
-	Oxide     Oxide     `json:"oxide"`
-	APIServer APIServer `json:"apiServer,omitzero"`
+	Registry       string         `json:"registry,omitempty"`
+	Oxide          Oxide          `json:"oxide"`
+	APIServer      APIServer      `json:"apiServer,omitzero"`
+	PrivateAddress PrivateAddress `json:"privateAddress,omitempty"`
 }
 
 // APIServer is where pods on the host's network reach the API server. It is also a flag's value.
@@ -141,5 +142,5 @@ func (v Values) isIn(text []byte) bool {
 	has := func(saved, wanted string) bool { return wanted == "" || saved == wanted }
 	return has(saved.Registry, v.Registry) && has(saved.Oxide.SecretName, v.Oxide.SecretName) && has(saved.Oxide.CABundle, v.Oxide.CABundle) &&
 		has(saved.Oxide.ClusterID, v.Oxide.ClusterID) && has(saved.Oxide.Region, v.Oxide.Region) && has(saved.Oxide.Zone, v.Oxide.Zone) &&
-		has(saved.APIServer.String(), v.APIServer.String())
+		has(saved.APIServer.String(), v.APIServer.String()) && has(saved.PrivateAddress.String(), v.PrivateAddress.String())
 }
