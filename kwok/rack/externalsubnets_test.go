@@ -158,6 +158,22 @@ func TestTheDefaultSubnetPoolKeepsOffARackFilesPools(t *testing.T) {
 	equal(t, "tampered", fmt.Sprint(s.Tampered()), "[external_subnet_detach a]")
 }
 
+func TestAChosenBlockKeepsOffThoseOfLaterPools(t *testing.T) {
+	s := simulate(t, func(cfg *rack.Config) {
+		cfg.SubnetPools = append(cfg.SubnetPools, rack.SubnetPool{Name: "edge", CIDR: "198.18.128.0/24"})
+	})
+	equal(t, "subnet", s.get(s.externalSubnet()).text("subnet"), "198.18.144.0/32")
+}
+
+func TestOpenPortsAreTheAdministratorsRules(t *testing.T) {
+	cfg, err := load(t, "openPorts: [443, 5000-5010/UDP]")
+	must(t, err)
+	s := simulate(t, func(c *rack.Config) { *c = cfg })
+	rules := s.get(firewall).list("rules")
+	equal(t, "filters", fmt.Sprint(rules[3].child("filters")["ports"], rules[4].child("filters").list("protocols")[0].text("type")), "[443]udp")
+	equal(t, "leftovers", len(s.Leftovers()), 0)
+}
+
 func TestASubnetStaysOnAHolderThatIsNotStable(t *testing.T) {
 	s := simulate(t, withSleds(1))
 	id, _ := s.instance(object{"start": true})

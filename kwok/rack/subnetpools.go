@@ -190,7 +190,14 @@ func (nx *nexus) addSubnetPool(spec SubnetPool) error {
 	if err = cmp.Or(err, checkChoice("ipVersion", spec.IPVersion, "v4", "v6")); err != nil {
 		return err
 	}
-	block, err := spec.block(nx.externalBlocks())
+	inUse := nx.externalBlocks()
+	// A block that the rack chooses also keeps off those that the file gives further down.
+	for _, later := range nx.config.SubnetPools {
+		if block, err := netip.ParsePrefix(later.CIDR); err == nil && spec.CIDR == "" {
+			inUse = append(inUse, block)
+		}
+	}
+	block, err := spec.block(inUse)
 	if err != nil {
 		return err
 	}

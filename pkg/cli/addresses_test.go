@@ -19,7 +19,9 @@ import (
 // routedAddress is address for an external subnet, which it returns in the form that service takes.
 func (w *world) routedAddress(name, description, holderID string) oxide.FloatingIP {
 	w.t.Helper()
-	subnet, err := w.Client.ExternalSubnetCreate(w.t.Context(), oxide.ExternalSubnetCreate{Name: name, Description: description, PrefixLength: 32})
+	subnet, err := w.Client.ExternalSubnetCreate(w.t.Context(), oxide.ExternalSubnetCreate{
+		Name: name, Description: description, PrefixLength: 32, Pool: oxide.PoolSelector{Version: oxide.IPv4},
+	})
 	if err == nil && holderID != "" {
 		_, err = w.Client.ExternalSubnetAttach(w.t.Context(), subnet.ID, holderID)
 	}
@@ -88,6 +90,16 @@ func TestARoutedAddressInUseNeedsForce(t *testing.T) {
 	if left := slices.Concat(w.Rack.Leftovers(), w.Rack.Tampered()); len(left) > 0 {
 		t.Errorf("left or touched %v", left)
 	}
+}
+
+func TestAnAddressWhoseBorrowerIsGoneIsListedAndStays(t *testing.T) {
+	w := newWorld(t)
+	control := w.fixedNode(rack.InstanceSpec{Name: "control"})
+	lent, err := w.Rack.AddExternalSubnet(rack.ExternalSubnetSpec{Name: "www", Instance: "control"})
+	w.must(err)
+	control.Annotations[ownership.BorrowedPrefix+lent.ID] = "shop/web"
+	w.add(control)
+	w.run("teardown", "--yes").want(exitOK, "To stay: 1 address", "on control borrowed by Service shop/web, which is gone")
 }
 
 func TestTeardownSaysAtOnceWhatItWaitsFor(t *testing.T) {

@@ -51,6 +51,8 @@ func (c controller) args(all []appsv1.Deployment) (args, notes []string) {
 		}
 		switch {
 		case !strings.HasPrefix(arg, "-"):
+		case strings.EqualFold(arg, "--firewall-mode=None"):
+			notes = append(notes, "The cluster's firewall rules are written by hand, and left out. A run lets the CCM write them, unless the rack file has openPorts.")
 		case slices.Contains(c.missed, name), slices.Contains(c.kept, name) && strings.Contains(arg, "$("):
 			notes = append(notes, fmt.Sprintf("--%s of %s refers to something in its pod. Add your own to %s.", name, c.container, c.key))
 		case slices.Contains(c.kept, name):

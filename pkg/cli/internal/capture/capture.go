@@ -25,11 +25,12 @@ type Source struct {
 // facts is all that is read from the rack.
 type facts struct {
 	project.Snapshot
-	identity  oxide.Identity
-	snapshots []oxide.Snapshot
-	pools     []oxide.IPPool
-	keys      []oxide.SSHKey
-	sleds     []oxide.Sled
+	identity    oxide.Identity
+	snapshots   []oxide.Snapshot
+	pools       []oxide.IPPool
+	subnetPools []oxide.SubnetPool
+	keys        []oxide.SSHKey
+	sleds       []oxide.Sled
 }
 
 func read(ctx context.Context, rack *oxide.Client) (f facts, err error) {
@@ -43,6 +44,9 @@ func read(ctx context.Context, rack *oxide.Client) (f facts, err error) {
 		return f, err
 	}
 	if f.pools, err = project.Pools(ctx, rack); err != nil {
+		return f, err
+	}
+	if f.subnetPools, err = project.SubnetPools(ctx, rack); err != nil {
 		return f, err
 	}
 	if f.keys, err = rack.CurrentUserSSHKeyList(ctx); err != nil || !f.identity.User.FleetViewer {

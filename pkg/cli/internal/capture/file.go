@@ -11,19 +11,21 @@ import (
 
 // File is a rack file of oxide-sim. A list that is empty is written all the same, or the simulator would use its default.
 type File struct {
-	Silo        string      `json:"silo"`
-	Project     string      `json:"project"`
-	Quota       resources   `json:"quota"`
-	OtherUsage  resources   `json:"otherUsage"`
-	Sleds       []sleds     `json:"sleds,omitempty"`
-	Images      []image     `json:"images"`
-	Snapshots   []snapshot  `json:"snapshots,omitempty"`
-	Subnets     []subnet    `json:"subnets"`
-	Pools       []pool      `json:"pools"`
-	SSHKeys     []named     `json:"sshKeys,omitempty"`
-	Groups      []group     `json:"antiAffinityGroups,omitempty"`
-	FloatingIPs []address   `json:"floatingIPs,omitempty"`
-	FixedNodes  []fixedNode `json:"fixedNodes,omitempty"`
+	Silo            string           `json:"silo"`
+	Project         string           `json:"project"`
+	Quota           resources        `json:"quota"`
+	OtherUsage      resources        `json:"otherUsage"`
+	Sleds           []sleds          `json:"sleds,omitempty"`
+	Images          []image          `json:"images"`
+	Snapshots       []snapshot       `json:"snapshots,omitempty"`
+	Subnets         []subnet         `json:"subnets"`
+	Pools           []pool           `json:"pools"`
+	SubnetPools     []pool           `json:"subnetPools"`
+	SSHKeys         []named          `json:"sshKeys,omitempty"`
+	Groups          []group          `json:"antiAffinityGroups,omitempty"`
+	FloatingIPs     []address        `json:"floatingIPs,omitempty"`
+	ExternalSubnets []externalSubnet `json:"externalSubnets,omitempty"`
+	FixedNodes      []fixedNode      `json:"fixedNodes,omitempty"`
 
 	// Notes say what the rack would not tell, and what stands in for it.
 	Notes []string `json:"-"`
@@ -83,6 +85,13 @@ type address struct {
 	Name string `json:"name"`
 	IP   string `json:"ip,omitempty"`
 	Pool string `json:"pool,omitempty"`
+}
+
+type externalSubnet struct {
+	Name         string `json:"name"`
+	Subnet       string `json:"subnet,omitempty"`
+	Pool         string `json:"pool,omitempty"`
+	PrefixLength int    `json:"prefixLength,omitempty"`
 }
 
 type fixedNode struct {

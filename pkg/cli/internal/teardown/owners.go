@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -51,6 +53,25 @@ func readCompanions(ctx context.Context, kube client.Reader) ([]corev1.Service, 
 		return nil, fmt.Errorf("listing companions: %w", err)
 	}
 	return slices.DeleteFunc(services.Items, func(service corev1.Service) bool { return !servicespec.IsCompanion(&service) }), nil
+}
+
+// readBorrowers returns, by address ID, the Service for which the CCM attached a borrowed address to a node.
+func readBorrowers(ctx context.Context, kube client.Reader) (map[string]string, error) {
+	var nodes corev1.NodeList
+	if kube != nil {
+		if err := kube.List(ctx, &nodes); err != nil {
+			return nil, fmt.Errorf("listing Nodes: %w", err)
+		}
+	}
+	borrowers := map[string]string{}
+	for _, node := range nodes.Items {
+		for key, service := range node.Annotations {
+			if id, found := strings.CutPrefix(key, ownership.BorrowedPrefix); found {
+				borrowers[id] = service
+			}
+		}
+	}
+	return borrowers, nil
 }
 
 func (t *Teardown) deleteClaim(ctx context.Context, claim *karpv1.NodeClaim) error {

@@ -77,15 +77,24 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 	for _, item := range kept {
 		plan.Stay = append(plan.Stay, item.because("kept by "+string(servicespec.KeepFloatingIP)))
 	}
-	for _, item := range now.borrowed() {
-		if !plan.keeps(item) {
-			plan.Stay = append(plan.Stay, item)
+	borrowers, err := readBorrowers(ctx, t.Kube)
+	if err != nil {
+		return Plan{}, err
+	}
+	plan.leaveOthers(now, borrowers)
+	return plan, nil
+}
+
+// leaveOthers lists what the cluster uses but does not own.
+func (p *Plan) leaveOthers(now snapshot, borrowers map[string]string) {
+	for _, item := range now.borrowed(borrowers) {
+		if !p.keeps(item) {
+			p.Stay = append(p.Stay, item)
 		}
 	}
 	for i := range now.foreign {
-		plan.Stay = append(plan.Stay, objectItem(Service, &now.foreign[i]).because("not served by the CCM"))
+		p.Stay = append(p.Stay, objectItem(Service, &now.foreign[i]).because("not served by the CCM"))
 	}
-	return plan, nil
 }
 
 // resources leaves out the probes for a clone while the controllers that make and remove them still run.
@@ -225,13 +234,18 @@ func (s snapshot) inherited() []Item {
 	return items
 }
 
-func (s snapshot) borrowed() []Item {
+// borrowed may list an address more than once. The first reason is the best.
+func (s snapshot) borrowed(borrowers map[string]string) []Item {
 	var items []Item
 	for _, address := range s.inventory.Addresses() {
 		for i := range s.Services {
 			if service := &s.Services[i]; cluster.IsBorrowed(service, address) {
 				items = append(items, addressItem(s.inventory, address).because("borrowed by Service "+cluster.Name(service)))
 			}
+		}
+		name := borrowers[address.ID]
+		if name != "" && address.InstanceID != "" && !slices.ContainsFunc(s.Services, func(service corev1.Service) bool { return cluster.Name(&service) == name }) {
+			items = append(items, addressItem(s.inventory, address).because("borrowed by Service "+name+", which is gone; the CCM detaches it after its grace period"))
 		}
 	}
 	return items
