@@ -212,13 +212,13 @@ metadata:
     app.kubernetes.io/name: karpenter-provider-oxide
     app.kubernetes.io/version: 0.2.0
 rules:
-  # The instance types and settings that the plugin reads. RBAC cannot limit a create by name.
+  # The instance types, settings and halted launches that the plugin reads. RBAC cannot limit a create by name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [oxide-provider-status]
+    resourceNames: [oxide-launch-halts, oxide-provider-status]
     verbs: [get, update]
 ---
 # Source: karpenter-provider-oxide/templates/rbac.yaml

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/awslabs/operatorpkg/controller"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -24,6 +25,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/launchloop"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/jointoken"
@@ -32,6 +34,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/terminatefirst"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodepool"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/podtopology"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering"
@@ -87,6 +90,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 			KeepDisks: healer.Keeper.KeepDisks, Pause: pauses.GetFresh, Cloned: clones.Possible,
 			Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 		}),
+		podtopology.NewController(podtopology.Config{Kube: kube, Recorder: recorder, Clock: clk}),
 		terminatefirst.NewController(terminatefirst.Config{Kube: kube, Offerings: provider.Offerings, Recorder: recorder, Clock: clk, Registerer: metrics.Registry}),
 	)
 	return errors.Join(op.Add(provider.Quota), op.Add(clones), op.Add(manager.RunnableFunc(rack.WatchTokenExpiry)))
@@ -106,11 +110,18 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, provider *clou
 	if err != nil {
 		return nil, err
 	}
+	if err := op.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, corepatch.TopologyIndex, corepatch.TopologyValues); err != nil {
+		return nil, err
+	}
 	cluster := state.NewCluster(op.Clock, op.GetClient(), overlaid, state.WithRepairPolicyMatcher(matcher))
 	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
 	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
 	kube = corepatch.ShortenClaims(corepatch.DropInventedLabels(kube), overlaid)
 	kube = corepatch.ApproveDeletions(kube, healer.Approve)
-	return controllers.NewControllers(ctx, op.Manager, op.Clock, kube, op.EventRecorder,
-		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore), nil
+	// The guard sees each pod as it is planned, so that it can tell a node on the wrong sled.
+	guard := launchloop.NewGuard(op.GetClient(), cluster, op.Clock, metrics.Registry)
+	kube = corepatch.WithholdPods(corepatch.PlanSleds(corepatch.CountDaemonSets(kube, cluster), op.Clock), guard)
+	return append(controllers.NewControllers(ctx, op.Manager, op.Clock, kube, op.EventRecorder,
+		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore),
+		launchloop.NewController(launchloop.Config{Guard: guard, Kube: op.GetClient(), Live: op.GetAPIReader(), Recorder: op.EventRecorder})), nil
 }

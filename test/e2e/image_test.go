@@ -39,7 +39,7 @@ func TestImageThatLosesMemoryCostsOneLaunch(t *testing.T) {
 		for name, predicted := range claim.Status.Allocatable {
 			got, margin := node.Status.Allocatable[name], 1.02
 			if name == corev1.ResourceEphemeralStorage {
-				margin = 1.05 // Images differ in partitions and file systems, and storage is not learned.
+				margin = 1.05 // Images differ in partitions and file systems.
 			}
 			if ratio := got.AsApproximateFloat64() / predicted.AsApproximateFloat64(); ratio < 1 || ratio > margin {
 				t.Errorf("%s has %s of %s, and %s was predicted", node.Name, &got, name, &predicted)

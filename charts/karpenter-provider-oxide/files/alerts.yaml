@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: Instances start but do not join the cluster.
           description: The NodeClaims' Events hold the end of each serial console.
+      - alert: OxideLaunchesHalted
+        expr: max(max_over_time(oxide_launches_halted_pods[10m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods get no more nodes, because those that were launched did not take them.
+          description: kubectl oxide explain pod/NAME, or the pod's LaunchesHalted Event, says why.
       - alert: OxideRollBlocked
         expr: max(oxide_rolls_blocked) > 0
         for: 30m

@@ -119,13 +119,13 @@ rules:
 ---
 {{ include "provider.role" (dict "root" . "name" (print $name ":status") "namespace" "kube-system") }}
 rules:
-  # The instance types and settings that the plugin reads. RBAC cannot limit a create by name.
+  # The instance types, settings and halted launches that the plugin reads. RBAC cannot limit a create by name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [oxide-provider-status]
+    resourceNames: [oxide-launch-halts, oxide-provider-status]
     verbs: [get, update]
 ---
 {{ include "provider.role" (dict "root" . "name" (print $name ":discovery") "namespace" "kube-public") }}

@@ -29,6 +29,8 @@ type Halt struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
 	UID       types.UID `json:"-"`
+	// Node is empty for a pending pod, and else the one that it is being drained from.
+	Node string `json:"node,omitempty"`
 	// NodeClaims are the latest that were launched for it in vain, and NodePool is the last one's.
 	NodeClaims []string `json:"nodeClaims"`
 	NodePool   string   `json:"nodePool"`

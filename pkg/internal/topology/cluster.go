@@ -109,3 +109,14 @@ func isHardOnSled(spread corev1.TopologySpreadConstraint) bool {
 func SpreadsOverSleds(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(antiAffinity(pod), isOnSled) || slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, isHardOnSled)
 }
+
+// CannotShareNode reports whether a required anti-affinity of either pod keeps it off the other's host. It knows no
+// namespace's labels.
+func CannotShareNode(a, b *corev1.Pod) bool {
+	repels := func(owner, other *corev1.Pod) bool {
+		return slices.ContainsFunc(antiAffinity(owner), func(term corev1.PodAffinityTerm) bool {
+			return term.TopologyKey == corev1.LabelHostname && new(Cluster).selects(owner, term)(other)
+		})
+	}
+	return repels(a, b) || repels(b, a)
+}

@@ -22,7 +22,7 @@ import (
 // does not exist yet is taken to get a sled of its own, as its anti-affinity group arranges while there is one. So each
 // constraint becomes the same one on host names. The scheduler still sees the real pod, and has the last word.
 func (c *Cluster) ForPlanning(pod *corev1.Pod) *corev1.Pod {
-	if c.sledsHidden {
+	if c.sledsHidden || needsCertainSled(pod) {
 		return pod
 	}
 	refused := c.repelledFrom(pod)
@@ -43,9 +43,27 @@ func (c *Cluster) ForPlanning(pod *corev1.Pod) *corev1.Pod {
 		}
 	}
 	if len(refused) > 0 {
+		dropSledPreferences(planned)
 		require(planned, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelSled, Operator: corev1.NodeSelectorOpNotIn, Values: sets.List(refused)})
 	}
 	return planned
+}
+
+// dropSledPreferences is for a pod that has a requirement on sleds. That makes Karpenter believe that it can choose a
+// new node's, so it would launch one for the preferred sled in every round.
+func dropSledPreferences(pod *corev1.Pod) {
+	pod.Spec.TopologySpreadConstraints = slices.DeleteFunc(pod.Spec.TopologySpreadConstraints, func(spread corev1.TopologySpreadConstraint) bool {
+		return spread.TopologyKey == v1alpha1.LabelSled
+	})
+	drop := func(terms *[]corev1.WeightedPodAffinityTerm) {
+		*terms = slices.DeleteFunc(*terms, func(term corev1.WeightedPodAffinityTerm) bool { return isOnSled(term.PodAffinityTerm) })
+	}
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		drop(&a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		drop(&a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
 }
 
 // RepelByHost changes a pod's required anti-affinities on sleds into ones on host names.

@@ -110,6 +110,7 @@ func TestPlanningRulesOutTheSledsThatTheSchedulerWould(t *testing.T) {
 		perHost                                int32
 	}{
 		"anti-affinity":           {spec: apart(sled, ""), peersOn: "a2 b1", refused: "ab"},
+		"no preference is left":   {spec: apart(sled, "") + "\n" + spread(sled, "ScheduleAnyway", ""), peersOn: "b1", refused: "b"},
 		"not its own sled":        {spec: apart(sled, ""), node: "a1", peersOn: "b1", refused: "b"},
 		"another pod's":           {peerSpec: apart(sled, ""), peersOn: "b1", refused: "b"},
 		"another namespace":       {spec: apart(sled, "namespaces: [other]"), peersOn: "b1"},
