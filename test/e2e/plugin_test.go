@@ -109,7 +109,7 @@ func TestThePluginShowsAndTearsDownOneClusterOfTwo(t *testing.T) {
 	keptAddress, _ := s.awaitHolder(kept)
 	s.awaitHolder(borrower)
 	s.eventually("status tells the story", func() error {
-		return s.pluginSays("status", 0, "2/2", fmt.Sprintf("default/web %s %s owned", address, holder.Name), "kept", "borrowed", "Pod default/huge-", "quota has only")
+		return s.pluginSays("status", 0, "2/2", fmt.Sprintf("default/web %s %s owned", address, holder.Name), "kept", "borrowed", "Pod default/huge-", "quota has no room")
 	})
 
 	s.must(s.pluginSays("teardown", 4, "3 Services, 1 NodePool, 2 NodeClaims, 1 address, 3 rules, 2 instances, 2 disks, 1 group", "To stay: 2 addresses"))
