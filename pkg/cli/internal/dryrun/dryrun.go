@@ -103,6 +103,7 @@ func (k *Karpenter) loadPods(ctx context.Context) error {
 		return err
 	}
 	for i := range pods.Items {
+		topology.RepelByHost(&pods.Items[i])
 		// A pod can outlive its node.
 		if err := k.cluster.UpdatePod(ctx, &pods.Items[i]); client.IgnoreNotFound(err) != nil {
 			return err

@@ -36,7 +36,8 @@ func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...cli
 	if err := a.Client.List(ctx, list, opts...); err != nil {
 		return err
 	}
-	if pods, ok := list.(*corev1.PodList); ok {
+	// The pods that are to be scheduled are listed by node.
+	if pods, ok := list.(*corev1.PodList); ok && new(client.ListOptions).ApplyOptions(opts).FieldSelector != nil {
 		shown := pods.Items[:0]
 		for i := range pods.Items {
 			if pod := &pods.Items[i]; pod.Spec.NodeName != "" || !a.halted.Has(pod.UID) {

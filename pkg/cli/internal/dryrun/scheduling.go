@@ -20,6 +20,9 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
 
+// The provider lifts this limit too. Cutting a list by price could leave too few types for minValues.
+func init() { scheduling.MaxInstanceTypes = math.MaxInt }
+
 // Placement is what Karpenter makes of a pod. One field is set, or none if it has no NodePool to try.
 type Placement struct {
 	// Existing is a node or a launched NodeClaim that has room.
