@@ -22,9 +22,9 @@ func IsCompanion(service *corev1.Service) bool {
 }
 
 // CompanionName returns the name of a Service's companion, in the same namespace.
-// The UID is part of it, so that a Service never meets the companion of an earlier one.
+// It does not depend on the UID, so that a Service that is restored from a backup finds its companion again.
 func CompanionName(service *corev1.Service) string {
-	sum := sha256.Sum256([]byte(service.UID))
+	sum := sha256.Sum256([]byte(service.Name))
 	suffix := "-oxide-" + hex.EncodeToString(sum[:3])
 	return strings.TrimRight(service.Name[:min(len(service.Name), validation.DNS1035LabelMaxLength-len(suffix))], "-") + suffix
 }

@@ -33,7 +33,8 @@ type Spec struct {
 	SharedKey string
 	// Count is how many addresses each request is for, or zero if the Service does not say.
 	Count int
-	Keep  bool
+	// KeepDenied means that the annotation is there, and false.
+	Keep, KeepDenied bool
 	// Local means that only nodes with a ready endpoint serve.
 	Local bool
 	// NodeSelector is nil when any node will do.
@@ -60,6 +61,7 @@ func Parse(service *corev1.Service) (Spec, error) {
 	s.SourceRanges = p.sourceRanges()
 	p.read(KeepFloatingIP, func(text string) (err error) {
 		s.Keep, err = parseBool(text)
+		s.KeepDenied = !s.Keep && err == nil
 		return err
 	})
 	p.read(NodeSelector, func(text string) (err error) {

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -134,4 +136,39 @@ func TestTheCompanionOfAServiceWithNoSelectorFollowsItsEndpoints(t *testing.T) {
 		w.editService("web", func(s *corev1.Service) { s.Spec.Selector = map[string]string{"app": "web"} })
 		w.within(time.Second, mirrored())
 	}, companions)
+}
+
+func TestACompanionThatLostItsOwnerIsAdoptedOrRemoved(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("web", 443, 1)
+		name := w.companion("web").Name
+		disown := func(s *corev1.Service) { s.OwnerReferences = nil }
+		w.wantUndisturbed("web", func() { w.editService(name, disown) })
+		w.must(want("owned", metav1.IsControlledBy(w.companion("web"), w.service("web")), true))
+
+		w.stop()
+		w.editService(name, disown)
+		w.must(w.kube.CoreV1().Services(metav1.NamespaceDefault).Delete(w.t.Context(), "web", metav1.DeleteOptions{}))
+		w.start()
+		w.wait(3 * time.Minute)
+		left, err := w.kube.CoreV1().Services("").List(w.t.Context(), metav1.ListOptions{})
+		w.must(errors.Join(err, want("Services", len(left.Items), 0)))
+	}, companions)
+}
+
+func TestTrafficIsNotHandedToACompanionThatCannotGetItsEndpoints(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		slice := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: "web", Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}}
+		_, err := w.kube.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(w.t.Context(), slice, metav1.CreateOptions{})
+		w.must(err)
+		w.reach("web", 443, 1, func(s *corev1.Service) { s.Spec.Selector = nil })
+		w.stop()
+		w.kube.PrependReactor("create", "endpointslices", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("denied") })
+		w.settings.PrivateAddress = Companion
+		w.start()
+		w.wantEvent("CompanionUnavailable", "denied")
+		w.throughout(time.Minute, func() error { return want("caught", caught(w.service("web")), w.privateIPs("a")) })
+	})
 }

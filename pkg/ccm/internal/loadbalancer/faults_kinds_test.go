@@ -104,13 +104,17 @@ func (w *world) troubleAnyKind(random *rand.Rand, node string) {
 			}
 			_ = move(address.id, pick(node, ""))
 		},
-		func() { w.locked(func() { w.refuseStatus, w.refuseCompanions = random.IntN(4) == 0, random.IntN(4) == 0 }) },
+		func() {
+			w.locked(func() { w.refuseStatus, w.refuseCompanions = random.IntN(4) == 0, random.IntN(4) == 0 })
+		},
 		func() { fault.Status = http.StatusServiceUnavailable; w.must(w.rack.Inject(fault)) },
 		func() { fault.LoseReply = true; w.must(w.rack.Inject(fault)) },
 		func() { fault.Late = 2 * time.Second; w.must(w.rack.Inject(fault)) },
 		func() { w.settings.PrivateAddress = PrivateAddress(pick("Status", "Companion")); w.restart() },
 		func() { edit(sharing(pick("", "floating", "routed", "own", "not a key"))) },
-		func() { edit(sharing(pick("floating", "routed")), counting(1+random.IntN(2)), annotated(servicespec.Type, "")) },
+		func() {
+			edit(sharing(pick("floating", "routed")), counting(1+random.IntN(2)), annotated(servicespec.Type, ""))
+		},
 		func() { edit(annotated(servicespec.Type, pick("", "Routed", "FloatingIP", "Other"))) },
 		func() { edit(annotated(servicespec.AddressCount, pick("", "2", "3", "many"))) },
 		func() { edit(ports(8080, []int32{80, 443, 22, 9090}[random.IntN(4)])) },

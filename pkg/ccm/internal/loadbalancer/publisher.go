@@ -62,7 +62,7 @@ func (p *publisher) ensureCompanion(ctx context.Context, m *plan.Member) error {
 	if err == nil || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
 		return err
 	}
-	if m.CompanionRefused = m.Companion == nil; apierrors.IsForbidden(err) {
+	if m.CompanionFailed = true; m.Companion == nil && apierrors.IsForbidden(err) {
 		err = fmt.Errorf("%w; a companion counts as one more load balancer in a ResourceQuota", err)
 	}
 	return p.events.on(m).warnIf(plan.ReasonNoCompanion, err)
@@ -106,7 +106,7 @@ func (p *publisher) write(ctx context.Context, service **corev1.Service, updated
 func (p *publisher) tidy(ctx context.Context) error {
 	var errs []error
 	for _, m := range p.f.ActiveMembers() {
-		if m.Companion != nil && p.f.Index == 0 && len(plan.Shown(m.Companion)) == 0 && !p.f.WantsCompanion(m) {
+		if p.f.Index == 0 && m.HasSpareCompanion() {
 			errs = append(errs, p.companions.Delete(ctx, m.Companion))
 		}
 	}

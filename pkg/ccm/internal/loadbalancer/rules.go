@@ -46,7 +46,7 @@ func (r rules) opening(m *plan.Member) firewallrules.Opening {
 
 // open lets the Frontend's traffic in to the given nodes, and no others.
 func (r rules) open(ctx context.Context, holders ...*nodes.Node) error {
-	if r.mode == servicespec.FirewallNone {
+	if r.mode == servicespec.FirewallNone || r.f.AwaitsOwnAddress() {
 		return nil
 	}
 	var hosts []firewallrules.Host

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -76,26 +75,24 @@ func (c *serviceCache) list(now time.Time) []*corev1.Service {
 }
 
 // membersOf pairs Services with their companions and endpoints. A companion whose Service has gone stands by itself,
-// and takes up its ports until Kubernetes deletes it.
+// and takes up its ports until it is deleted.
 func membersOf(services []*corev1.Service, endpointsOf func(*corev1.Service) nodes.Endpoints) (members []plan.Member) {
-	byUID, companions := map[types.UID]*corev1.Service{}, map[types.UID]*corev1.Service{}
+	companions := map[types.NamespacedName]*corev1.Service{}
 	for _, service := range services {
-		byUID[service.UID] = service
-	}
-	services = slices.DeleteFunc(slices.Clone(services), func(service *corev1.Service) bool {
-		owner := metav1.GetControllerOfNoCopy(service)
-		if owner == nil || byUID[owner.UID] == nil || !servicespec.IsCompanion(service) || service.Name != servicespec.CompanionName(byUID[owner.UID]) {
-			return false
+		if servicespec.IsCompanion(service) {
+			companions[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] = service
 		}
-		companions[owner.UID] = service
-		return true
-	})
+	}
+	paired := map[*corev1.Service]bool{}
 	for _, service := range services {
-		m := plan.Member{Service: service, Companion: companions[service.UID], Endpoints: endpointsOf(service)}
+		m := plan.Member{Service: service, Endpoints: endpointsOf(service)}
+		if len(companions) > 0 && plan.MayHaveAddresses(service) {
+			m.Companion = companions[types.NamespacedName{Namespace: service.Namespace, Name: servicespec.CompanionName(service)}]
+		}
 		if m.Companion != nil {
-			m.CompanionEndpoints = endpointsOf(m.Companion)
+			m.CompanionEndpoints, paired[m.Companion] = endpointsOf(m.Companion), true
 		}
 		members = append(members, m)
 	}
-	return members
+	return slices.DeleteFunc(members, func(m plan.Member) bool { return paired[m.Service] })
 }

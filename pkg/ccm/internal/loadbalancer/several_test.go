@@ -99,3 +99,13 @@ func TestSeveralAddressesCanBeSharedAndKept(t *testing.T) {
 		w.must(errors.Join(want("addresses", slices.Sorted(slices.Values(w.ips("three"))), ips), want("on the rack", len(w.allExternals()), 2)))
 	})
 }
+
+func TestOneVanishedServiceWithManyAddressesDoesNotHaltCollection(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a", "b", "c", "d", "e")
+		w.reach("web", 443, 5, counting(5))
+		w.dropService("web")
+		w.wait(10 * time.Minute)
+		w.wantEmptyRack()
+	})
+}

@@ -2,6 +2,7 @@ package loadbalancer
 
 import (
 	"errors"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -220,5 +221,88 @@ func TestASharedAddressIsCollectedOnlyAfterItsLastService(t *testing.T) {
 		w.dropService("two")
 		w.wait(10 * time.Minute)
 		w.wantEmptyRack()
+	})
+}
+
+func TestNoMistakeOfOneSharerChangesTheAddresses(t *testing.T) {
+	pool := func(name string) serviceEdit { return annotated(servicespec.FloatingIPPool, name) }
+	for name, tc := range map[string]struct{ second, edit serviceEdit }{
+		"a contradiction": {pool("default,six"), pool("private")},
+		"a typing error":  {pool(""), annotated(servicespec.KeepFloatingIP, "ture")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(w *world) {
+				w.addNode(rack.InstanceSpec{Name: "a", DualStack: true})
+				w.reach("one", 80, 2, sharing("key"), pool("default,six"), annotated(servicespec.KeepFloatingIP, "true"))
+				w.reach("two", 443, 2, sharing("key"), tc.second)
+				w.reach("three", 53, 1)
+				w.wantNoWrites(10*time.Minute, func() {
+					w.editService("one", tc.edit)
+					w.editService("three", sharing("key"))
+				})
+				w.must(errors.Join(w.reached("one", 2)(), w.reached("two", 2)(), w.reached("three", 1)()))
+			})
+		})
+	}
+}
+
+func TestANewcomerCannotDropAFamilyByNamingTheOther(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNode(rack.InstanceSpec{Name: "a", DualStack: true})
+		w.reach("dual", 80, 2, sharing("key"), families(corev1.IPv4Protocol, corev1.IPv6Protocol))
+		ips := w.ips("dual")
+		w.wantNoWrites(time.Minute, func() {
+			w.addService("pinned", 443, sharing("key"), func(s *corev1.Service) { s.Spec.LoadBalancerIP = ips[0] })
+			w.reach("plain", 53, 1, sharing("key"))
+			w.reach("both", 8080, 2, sharing("key"), annotated(servicespec.FloatingIP, ips[0]+","+ips[1]))
+		})
+		w.wantEvent("pinned Warning InvalidLoadBalancer")
+	})
+}
+
+func TestASharedAddressIsKeptWhicheverSharerGoesLast(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("one", 80, 1, sharing("key"), annotated(servicespec.KeepFloatingIP, "true"))
+		w.reach("two", 443, 1, sharing("key"))
+		w.deleteService("one")
+		w.wait(time.Minute)
+		w.deleteService("two")
+		w.must(want("addresses", len(w.allExternals()), 1))
+	})
+}
+
+func TestAnOlderBorrowerDoesNotTakeOverAKey(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.addFloatingIP(rack.Address{Name: "ip1"})
+		w.addFloatingIP(rack.Address{Name: "ip2"})
+		w.reach("older", 80, 1, annotated(servicespec.FloatingIPName, "ip1"))
+		w.reach("sharer", 443, 1, annotated(servicespec.FloatingIPName, "ip2"), sharing("key"))
+		w.wantNoWrites(time.Minute, func() { w.editService("older", sharing("key")) })
+		w.wantEvent("older Warning InvalidLoadBalancer")
+	}, borrowable("ip*"))
+}
+
+func TestASharerThatLeavesIsServedUntilItHasAnAddress(t *testing.T) {
+	eachKind(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("one", 80, 1, sharing("key"))
+		w.reach("two", 443, 1, sharing("key"))
+		w.must(w.rack.Inject(rack.Fault{Operation: "*_create", Status: http.StatusInsufficientStorage}))
+		w.wantUndisturbed("two", func() { w.editService("two", sharing("")) })
+		w.must(want("rules", len(w.ourRules()), 2))
+	})
+}
+
+func TestASharerThatTurnsLocalAloneIsToldThatItIsDark(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("one", 80, 1, sharing("key"))
+		w.reach("two", 443, 1, sharing("key"))
+		w.editService("two", local)
+		w.within(time.Second, func() error { return want("readiness", w.condition("two").Status, metav1.ConditionFalse) })
+		w.setEndpoints("two", "a")
+		w.settle("two", 1)
 	})
 }

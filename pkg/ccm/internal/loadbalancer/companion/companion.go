@@ -33,19 +33,18 @@ type Client struct{ Kube kubernetes.Interface }
 // Ensure makes a Member's companion, or brings it up to date, and sets it in the Member. Backend may be nil.
 func (c Client) Ensure(ctx context.Context, m *plan.Member, backend *plan.Backend) error {
 	services, wanted := c.Kube.CoreV1().Services(m.Service.Namespace), build(m, backend)
+	var written *corev1.Service
 	var err error
-	switch written := m.Companion; {
+	switch {
 	case m.Companion == nil:
-		if written, err = services.Create(ctx, wanted, metav1.CreateOptions{}); err == nil {
-			m.Companion = written
-		}
+		written, err = services.Create(ctx, wanted, metav1.CreateOptions{})
 	case !equality.Semantic.DeepEqual(wanted, m.Companion):
-		if written, err = services.Update(ctx, wanted, metav1.UpdateOptions{}); err == nil {
-			m.Companion = written
-		}
+		written, err = services.Update(ctx, wanted, metav1.UpdateOptions{})
+	}
+	if err == nil && written != nil {
+		m.Companion, written.ManagedFields = written, nil
 	}
 	if err == nil {
-		m.Companion.ManagedFields = nil
 		err = c.mirror(ctx, m)
 	}
 	if err != nil {
@@ -80,7 +79,7 @@ func (c Client) DeleteOf(ctx context.Context, service *corev1.Service) error {
 
 func (c Client) get(ctx context.Context, service *corev1.Service) (*corev1.Service, error) {
 	found, err := c.Kube.CoreV1().Services(service.Namespace).Get(ctx, servicespec.CompanionName(service), metav1.GetOptions{})
-	if err != nil || !servicespec.IsCompanion(found) || !metav1.IsControlledBy(found, service) {
+	if err != nil || !servicespec.IsCompanion(found) {
 		return nil, utilerrors.FilterOut(err, apierrors.IsNotFound)
 	}
 	return found, nil

@@ -94,16 +94,17 @@ func (c *Collector) collect(ctx context.Context, maxAge time.Duration) error {
 		return err
 	}
 	orphans, missing := c.findOrphans(all)
+	total := countOwners(slices.Collect(maps.Values(all)))
 	var keys []string
 	for key := range orphans {
 		keys = append(keys, string(key))
 	}
 	c.orphanKeys.Store(&keys)
-	if c.halted.Store(orphan.TooMany(missing, len(all))); c.IsHalted() {
+	if c.halted.Store(orphan.TooMany(missing, total)); c.IsHalted() {
 		c.Halted.Set(1)
 		c.timer.Reset()
 		return fmt.Errorf("%d of the %d Services with addresses or rules on the rack are gone, as after a restore or in a clone of the cluster: nothing is collected",
-			missing, len(all))
+			missing, total)
 	}
 	if c.Halted.Set(0); c.Clones.Possible() {
 		c.timer.Reset()
@@ -147,8 +148,8 @@ func (c *Collector) list(ctx context.Context, maxAge time.Duration) (map[plan.Ke
 
 // findOrphans also counts the owners that are missing. That leaves out those that have been restored:
 // a Service with a new UID has taken their place, and shows all their addresses.
-func (c *Collector) findOrphans(all map[plan.Key]resources) (orphans map[plan.Key]resources, missing int) {
-	orphans, addresses := map[plan.Key]resources{}, 0
+func (c *Collector) findOrphans(all map[plan.Key]resources) (map[plan.Key]resources, int) {
+	orphans, addresses, missing := map[plan.Key]resources{}, 0, []resources{}
 	for key, left := range all {
 		namespace, _, _ := servicespec.SplitName(left.owner)
 		// A lister fails only on a selector.
@@ -160,11 +161,21 @@ func (c *Collector) findOrphans(all map[plan.Key]resources) (orphans map[plan.Ke
 		successor := left.successorAmong(services)
 		if successor == nil || !servicespec.IsOurs(successor) ||
 			slices.ContainsFunc(left.addresses, func(address ipam.Address) bool { return !slices.Contains(plan.Shown(successor), address.IP) }) {
-			missing++
+			missing = append(missing, left)
 		}
 	}
 	c.Orphans.Set(float64(addresses))
-	return orphans, missing
+	return orphans, countOwners(missing)
+}
+
+// countOwners counts a Service once, however many addresses it has.
+func countOwners(all []resources) int {
+	owners := map[plan.Key]bool{}
+	for _, r := range all {
+		first, _ := servicespec.SplitIndex(r.owner)
+		owners[first.UID] = true
+	}
+	return len(owners)
 }
 
 // isOwnedByAny also counts a Service that shows a shared address and lacks its key, which may only be mistyped.

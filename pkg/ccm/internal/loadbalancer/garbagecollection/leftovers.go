@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,6 +22,9 @@ func (c *Collector) removeLeftovers(ctx context.Context) error {
 	services, _ := c.Services.List(labels.Everything())
 	var errs []error
 	for _, service := range services {
+		if servicespec.IsCompanion(service) && c.isOrphan(ctx, service) {
+			errs = append(errs, companion.Client{Kube: c.Kube}.Delete(ctx, service))
+		}
 		if plan.MayHaveAddresses(service) || meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition) == nil {
 			continue
 		}
@@ -32,4 +37,14 @@ func (c *Collector) removeLeftovers(ctx context.Context) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+// isOrphan finds the companions that Kubernetes will not delete with their Service, as after kubectl delete --cascade=orphan.
+func (c *Collector) isOrphan(ctx context.Context, companion *corev1.Service) bool {
+	name := companion.Labels[servicespec.CompanionOf]
+	if _, err := c.Services.Services(companion.Namespace).Get(name); err == nil || name == "" {
+		return false
+	}
+	_, err := c.Kube.CoreV1().Services(companion.Namespace).Get(ctx, name, metav1.GetOptions{})
+	return apierrors.IsNotFound(err)
 }

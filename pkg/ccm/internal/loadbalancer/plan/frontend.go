@@ -224,9 +224,9 @@ type Summary struct {
 type memberSummary struct {
 	versions [2]string
 	// mistake can come from another Service, and closed from another Frontend.
-	mistake  string
-	closed   []servicespec.Port
-	caughtUp bool
+	mistake                     string
+	closed                      []servicespec.Port
+	caughtUp, spare, missesPods bool
 	// slices are what a companion of a Service with no selector has to follow.
 	slices   [2]map[string]string
 	siblings []Readiness
@@ -250,7 +250,7 @@ func (f *Frontend) Summary() Summary {
 }
 
 func (f *Frontend) summarise(m *Member) memberSummary {
-	s := memberSummary{closed: m.closed, siblings: f.readinessOfAll(m, Readiness{})}
+	s := memberSummary{closed: m.closed, spare: m.HasSpareCompanion(), missesPods: m.Invalid != nil && f.missesPods(m, f.Target), siblings: f.readinessOfAll(m, Readiness{})}
 	for i, service := range []*corev1.Service{m.Service, m.Companion} {
 		if service != nil {
 			s.versions[i] = service.ResourceVersion

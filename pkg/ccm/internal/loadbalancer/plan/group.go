@@ -24,10 +24,10 @@ func Group(cluster Cluster, members []Member, addresses []ipam.Address, stateOf 
 		all[i] = &members[i]
 		all[i].parse()
 	}
-	present.findSharing(all)
+	present.findSharing(all, stateOf)
 	groups := byOwner(cluster.ID, all)
 	// A Service that is refused goes back to where it was, which can refuse another.
-	for slices.ContainsFunc(groups, func(g *group) bool { return g.refuseConflicts(present) }) {
+	for refuseConflicts(groups, present) {
 		groups = byOwner(cluster.ID, all)
 	}
 	for _, g := range groups {
@@ -40,17 +40,18 @@ func Group(cluster Cluster, members []Member, addresses []ipam.Address, stateOf 
 type present struct {
 	clusterID string
 	byIP      map[netip.Addr]ipam.Address
-	// counts is by the key of a first Frontend.
+	// counts and kept are by the key of a first Frontend.
 	counts map[Key]int
+	kept   map[Key]bool
 }
 
 func newPresent(clusterID string, addresses []ipam.Address) present {
-	p := present{clusterID, make(map[netip.Addr]ipam.Address, len(addresses)), map[Key]int{}}
+	p := present{clusterID, make(map[netip.Addr]ipam.Address, len(addresses)), map[Key]int{}, map[Key]bool{}}
 	for _, address := range addresses {
 		p.byIP[address.IP] = address
 		if mark, ours := ownership.Ours(address.Description, clusterID, ownership.Service); ours {
 			first, index := servicespec.SplitIndex(mark)
-			p.counts[first.UID] = max(p.counts[first.UID], index+1)
+			p.counts[first.UID], p.kept[first.UID] = max(p.counts[first.UID], index+1), p.kept[first.UID] || mark.Keep
 		}
 	}
 	return p
@@ -67,8 +68,8 @@ func (p present) shownBy(m *Member) (addresses []ipam.Address) {
 }
 
 // findSharing sets the key under which each Service shares an address today.
-func (p present) findSharing(members []*Member) {
-	borrowers := map[string][]*Member{}
+func (p present) findSharing(members []*Member, stateOf func(Key) State) {
+	borrowers := map[loan][]*Member{}
 	for _, m := range members {
 		shown := p.shownBy(m)
 		if len(shown) == 0 || m.Service.Spec.LoadBalancerClass != nil {
@@ -76,28 +77,31 @@ func (p present) findSharing(members []*Member) {
 		}
 		mark, ours := ownership.Ours(shown[0].Description, p.clusterID, ownership.Service)
 		if namespace, _, key := servicespec.SplitName(mark); !ours || ipam.IsReleased(mark) {
-			id := m.Service.Namespace + "/" + shown[0].ID
+			id := loan{m.Service.Namespace, shown[0].ID}
 			borrowers[id] = append(borrowers[id], m)
 		} else if namespace == m.Service.Namespace {
 			m.sharing = key
 		}
 	}
-	// A borrowed address has no mark. It is shared under the key of the oldest Service that shows it and has one.
-	for _, sharers := range borrowers {
-		if i := slices.IndexFunc(sharers, func(m *Member) bool { return m.Spec.SharedKey != "" }); i >= 0 {
+	// A borrowed address has no mark. It is shared under the key of the oldest Service that shows it and has one,
+	// unless that key has another address, and the Service has only just asked for it.
+	for id, sharers := range borrowers {
+		i := slices.IndexFunc(sharers, func(m *Member) bool { return m.Spec.SharedKey != "" })
+		if i < 0 {
+			continue
+		}
+		key := servicespec.SharedMark(p.clusterID, id.namespace, sharers[i].Spec.SharedKey).UID
+		borrowed := stateOf(key).Borrowed
+		if _, isTheKeys := borrowed[id.address]; len(sharers) > 1 || isTheKeys || (len(borrowed) == 0 && p.counts[key] == 0) {
 			for _, m := range sharers {
-				if len(sharers) > 1 || !p.hasMarked(m) {
-					m.sharing = sharers[i].Spec.SharedKey
-				}
+				m.sharing = sharers[i].Spec.SharedKey
 			}
 		}
 	}
 }
 
-// hasMarked reports whether the key that a Service asks for has an address with our mark.
-func (p present) hasMarked(m *Member) bool {
-	return p.counts[servicespec.SharedMark(p.clusterID, m.Service.Namespace, m.Spec.SharedKey).UID] > 0
-}
+// loan is the ID of an address with no mark of ours, and the namespace of the Services that show it.
+type loan struct{ namespace, address string }
 
 // group is the Services that have their addresses in common: one, or the sharers of a key.
 type group struct {
@@ -141,7 +145,10 @@ func (g *group) seniority(m *Member) int {
 func (g *group) frontends(cluster Cluster, p present, stateOf func(Key) State) []*Frontend {
 	first := g.merge(cluster)
 	count := first.Spec.Count
-	// Sharers need not repeat the count, so it must not fall when the one that gives it goes.
+	// Sharers need not repeat the count or that the address is kept, so neither lapses when the one that says so goes.
+	if g.key != "" && p.kept[g.owner.UID] && !first.Spec.KeepDenied {
+		first.Owner.Keep = true
+	}
 	if first.Frozen || (count == 0 && g.key != "") {
 		count = p.counts[g.owner.UID]
 	}
@@ -177,7 +184,7 @@ func (g *group) merge(cluster Cluster) Frontend {
 	} else {
 		f.Spec = g.sharedSpec(leader)
 	}
-	f.Owner, f.Requests, f.Type, f.Frozen = g.owner, f.Spec.Requests, f.Spec.Type, !slices.ContainsFunc(g.members, (*Member).isHeeded)
+	f.Owner, f.Requests, f.Type, f.Frozen = g.owner, f.Spec.Requests, f.Spec.Type, g.isFrozen()
 	f.Owner.Keep, f.ForeignInternal = f.Spec.Keep, f.Spec.ForeignInternal
 	for _, m := range g.members {
 		if f.Shown = append(f.Shown, Shown(m.Service)...); g.key != "" {
@@ -185,6 +192,19 @@ func (g *group) merge(cluster Cluster) Frontend {
 		}
 	}
 	return f
+}
+
+// isFrozen also holds for sharers of which only one has a mistake: what the others ask for could take from it what it has.
+func (g *group) isFrozen() bool {
+	return g.mistaken() != nil || !slices.ContainsFunc(g.members, (*Member).isHeeded)
+}
+
+// mistaken returns an active Service with a mistake, or nil.
+func (g *group) mistaken() *Member {
+	if i := slices.IndexFunc(g.members, func(m *Member) bool { return m.Active && m.Invalid != nil }); i >= 0 {
+		return g.members[i]
+	}
+	return nil
 }
 
 // leader is the Service whose traffic policy and endpoints place the address.

@@ -32,8 +32,11 @@ type Member struct {
 	// closed are the ports that kube-proxy and the firewall must not open. Close adds to them.
 	closed []servicespec.Port
 
-	// CompanionRefused is set by a sync that could not make the companion.
-	CompanionRefused bool
+	// companionInUse is set by Close if this Frontend or a sibling wants the companion.
+	companionInUse bool
+
+	// CompanionFailed is set by a sync that could not make the companion, or bring it up to date.
+	CompanionFailed bool
 }
 
 // MayHaveAddresses reports whether a Service is ours, or was and is not yet cleaned up.
@@ -87,6 +90,11 @@ func (m *Member) OpenPorts() []servicespec.Port { return without(m.Spec.Ports, m
 // Among returns those of some ports that the Service has.
 func (m *Member) Among(ports []servicespec.Port) []servicespec.Port {
 	return without(m.Spec.Ports, without(m.Spec.Ports, ports))
+}
+
+// HasSpareCompanion reports whether there is a companion that lists nothing, and that no Frontend wants.
+func (m *Member) HasSpareCompanion() bool {
+	return m.Companion != nil && !m.companionInUse && len(Shown(m.Companion)) == 0
 }
 
 // isShut reports whether the Service has ports, and none may be served.

@@ -99,4 +99,9 @@ func Close(frontends []*Frontend) {
 			f.ClosePorts(sibling.Decision.Closed)
 		}
 	}
+	for _, f := range frontends {
+		for i, m := range f.Members {
+			m.companionInUse = slices.ContainsFunc(f.all, func(sibling *Frontend) bool { return sibling.WantsCompanion(sibling.Members[i]) })
+		}
+	}
 }

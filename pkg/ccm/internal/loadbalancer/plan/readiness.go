@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -67,12 +68,19 @@ func (f *Frontend) Readiness(m *Member, faults Faults) Readiness {
 		return notReady(ReasonNotAttached, faults.Move)
 	case carrier == nil:
 		return Readiness{Reason: ReasonNoNode}
+	case m.Invalid != nil && f.missesPods(m, carrier):
+		return notReady(ReasonInvalid, fmt.Errorf("%w; and it has no ready endpoint on the holder, node %s", m.Invalid, carrier.Name))
 	}
 	readiness := Readiness{Reason: ReasonServing, Node: carrier.Name}
 	if err := cmp.Or(m.Invalid, faults.Address, faults.Other); err != nil {
 		readiness.Problem = err.Error()
 	}
 	return readiness
+}
+
+// missesPods reports whether a Local Service has no pod on a node. It can be on the holder of sharers that it disagrees with.
+func (f *Frontend) missesPods(m *Member, node *nodes.Node) bool {
+	return node != nil && f.Backend == nil && m.Spec.Local && !m.Endpoints.Ready.Has(node.Name) && !m.Endpoints.Draining.Has(node.Name)
 }
 
 // notListed is for a Member that kube-proxy cannot be told of, though the address is in place.

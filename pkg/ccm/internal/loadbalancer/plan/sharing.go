@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -18,17 +17,19 @@ import (
 // the address: no common port, and either all Cluster or all Local with the same pods. They may leave out an annotation
 // that another sharer has, but not contradict it. And a newcomer may ask for nothing that would change the address.
 
-// refuseConflicts makes each Service that breaks a rule Invalid, and reports whether there was a new one.
-func (g *group) refuseConflicts(p present) (refused bool) {
-	for i, m := range g.members {
-		if g.key == "" || !m.isHeeded() {
-			continue
-		}
-		err := cmp.Or(portConflict(m, g.members[:i]), policyConflict(m, g.leader()), wishConflict(m, g.members[:i]), g.wouldChangeAddress(m, p))
-		if err != nil {
-			m.Invalid, refused = fmt.Errorf("annotation %s: cannot share the address of key %s: %w", servicespec.SharedAddress, g.key, err), true
-			// The next is not to be refused for the sake of one that is leaving the group.
-			break
+// refuseConflicts makes a Service of each group Invalid if it breaks a rule, and reports whether there was a new one.
+// It stops at the first, so that the next is not refused for the sake of one that is leaving the group.
+func refuseConflicts(groups []*group, p present) (refused bool) {
+	for _, g := range groups {
+		for i, m := range g.members {
+			if g.key == "" || !m.isHeeded() {
+				continue
+			}
+			err := cmp.Or(portConflict(m, g.members[:i]), policyConflict(m, g.leader()), wishConflict(m, g.members[:i]), g.wouldChangeAddress(m, p))
+			if err != nil {
+				m.Invalid, refused = fmt.Errorf("annotation %s: cannot share the address of key %s: %w", servicespec.SharedAddress, g.key, err), true
+				break
+			}
 		}
 	}
 	return refused
@@ -115,14 +116,15 @@ func (g *group) wouldChangeAddress(m *Member, p present) error {
 	if g.seniority(m) == 0 || g.seniority(senior) != 0 || len(shown) == 0 {
 		return nil
 	}
+	// While the addresses are frozen, the newcomer's own could not be given up.
+	if mistaken := g.mistaken(); mistaken != nil && len(p.shownBy(m)) > 0 {
+		return fmt.Errorf("Service %s has a mistake, which has to be put right first", mistaken.Service.Name)
+	}
 	var asked servicespec.Spec
 	for _, other := range g.members {
-		if g.seniority(other) == 0 && other.isHeeded() {
+		if g.seniority(other) == 0 && other.Active {
 			addWishes(&asked, other.Spec)
 		}
-	}
-	isPresent := func(r servicespec.Request) bool {
-		return r.IsDefault() || slices.ContainsFunc(shown, func(a ipam.Address) bool { return r.IP == a.IP || r.Name == a.Name || r.Name == a.ID })
 	}
 	isInternal := asked.ForeignInternal != "" || slices.ContainsFunc(asked.Requests, func(r servicespec.Request) bool { return r.Scope == servicespec.InternalScope })
 	if m.Spec.ForeignInternal != "" && !isInternal {
@@ -131,11 +133,25 @@ func (g *group) wouldChangeAddress(m *Member, p present) error {
 	switch spec := m.Spec; {
 	case asked.Type == servicespec.AnyType && spec.Type != servicespec.AnyType && (spec.Type == servicespec.RoutedType) != shown[0].Routed,
 		asked.Count == 0 && differ(spec.Count, max(p.counts[g.owner.UID], 1)),
-		asked.Requests == nil && slices.ContainsFunc(spec.Requests, func(r servicespec.Request) bool { return !isPresent(r) }),
+		asked.Requests == nil && namedRequests(spec) != nil && !g.hasJust(spec.Requests, p),
 		asked.NodeSelector == nil && spec.NodeSelector != nil:
 		return fmt.Errorf("its annotations could change or move %s, which Service %s is using: give that Service the same ones first", shown[0], senior.Service.Name)
 	}
 	return nil
+}
+
+// hasJust reports whether requests name the addresses that the sharers have, and all of them.
+func (g *group) hasJust(requests []servicespec.Request, p present) bool {
+	named := map[int]bool{}
+	for _, m := range g.members {
+		for _, a := range p.shownBy(m) {
+			i := slices.IndexFunc(requests, func(r servicespec.Request) bool { return r.IP == a.IP || r.Name == a.Name || r.Name == a.ID })
+			if g.seniority(m) == 0 {
+				named[i] = true
+			}
+		}
+	}
+	return !named[-1] && len(named) == len(requests)
 }
 
 // addWishes fills in what a Spec leaves unsaid about the address.
@@ -154,13 +170,12 @@ func addWishes(merged *servicespec.Spec, spec servicespec.Spec) {
 func (g *group) sharedSpec(leader *Member) servicespec.Spec {
 	merged := servicespec.Spec{SharedKey: g.key, Local: leader.Spec.Local}
 	var families []servicespec.Request
-	anyHeeded := slices.ContainsFunc(g.members, (*Member).isHeeded)
 	for _, m := range g.members {
 		if m.takesPorts() {
 			m.close(merged.Ports)
 			merged.Ports = append(merged.Ports, m.OpenPorts()...)
 		}
-		if merged.Keep = merged.Keep || m.Spec.Keep; m.isHeeded() || !anyHeeded {
+		if merged.Keep, merged.KeepDenied = merged.Keep || m.Spec.Keep, merged.KeepDenied || m.Spec.KeepDenied; m.Active || !leader.Active {
 			addWishes(&merged, m.Spec)
 		}
 		for _, request := range m.Spec.Requests {

@@ -38,6 +38,10 @@ func (f *Frontend) WantsCompanion(m *Member) bool {
 	return len(f.Assignment.Serving) > 0 && !m.isShut() && (f.Backend != nil || len(m.closed) > 0 || (f.cluster.Companions && !f.Routed))
 }
 
+// AwaitsOwnAddress reports whether the Services still use another Frontend's address, as one that has stopped sharing does.
+// Their status and their firewall rules stay as they are until they have their own.
+func (f *Frontend) AwaitsOwnAddress() bool { return len(f.Lost) > 0 && len(f.Assignment.All()) == 0 }
+
 // Publish returns the statuses that say where the addresses are.
 func (f *Frontend) Publish(m *Member, readiness Readiness, now time.Time) Publication {
 	addresses, private := f.entries(m)
@@ -57,7 +61,7 @@ func (f *Frontend) Publish(m *Member, readiness Readiness, now time.Time) Public
 		shown = append(shown, entry{address.IP, address.Routed && inService})
 	}
 	// A mistake changes nothing, not even a status that we cannot account for.
-	if len(f.Assignment.All()) > 0 || m.Invalid == nil {
+	if !f.AwaitsOwnAddress() && (len(f.Assignment.All()) > 0 || m.Invalid == nil) {
 		f.setEntries(p.Service, append(shown, caughtIf(inService, private)...))
 		f.setEntries(p.Companion, caughtIf(inCompanion, caught))
 	}
@@ -126,7 +130,7 @@ func (f *Frontend) listing(m *Member, caught []netip.Addr, now time.Time) (inSer
 	lists := func(service *corev1.Service) bool {
 		return slices.ContainsFunc(entriesOf(service), func(e entry) bool { return e.caught && slices.Contains(caught, e.ip) })
 	}
-	listsAny := slices.ContainsFunc(entriesOf(m.Service), func(e entry) bool { return e.caught })
+	listsAny := slices.ContainsFunc(entriesOf(m.Service), func(e entry) bool { return e.caught && (f.Routed || f.Nodes.ByIP[e.ip] != nil) })
 	wanted, harmful := f.WantsCompanion(m), len(m.closed) > 0 || (f.Backend != nil && f.Backend.Required)
 	if overlapEnds = f.State.Members[m.Service.UID].overlapEnds; overlapEnds.IsZero() {
 		if overlapEnds = now.Add(modeOverlap); harmful || f.Backend != nil {
@@ -136,9 +140,9 @@ func (f *Frontend) listing(m *Member, caught []netip.Addr, now time.Time) (inSer
 	switch {
 	case m.isShut():
 		return false, false, time.Time{}
-	case wanted && m.CompanionRefused:
+	case wanted && m.Companion == nil && m.CompanionFailed:
 		return !harmful && (listsAny || f.Routed || !f.cluster.OnlyCompanions), false, time.Time{}
-	case wanted && (m.Companion == nil || (listsAny && !lists(m.Companion) && !f.hasCaughtUp(m))):
+	case wanted && (m.Companion == nil || (listsAny && !lists(m.Companion) && (m.CompanionFailed || !f.hasCaughtUp(m)))):
 		return listsAny, false, time.Time{}
 	case now.Before(overlapEnds) && ((wanted && lists(m.Service)) || (!wanted && lists(m.Companion))):
 		return true, true, overlapEnds
