@@ -24,7 +24,7 @@ const (
 	stoppedLimit = 10 * time.Second
 )
 
-// kinds has a Service of each kind. Their pods are on a node that holds nothing, so losing a holder loses no pod.
+// kinds has a Service of each kind, for the apps "shop" and "blog".
 var kinds = []balancer{
 	{name: "floating", app: "shop", port: 8001, dualStack: true},
 	{name: "routed", app: "blog", port: 8001, dualStack: true, routed: true},
@@ -67,15 +67,19 @@ func ccmWith(privateAddress string) cluster.Extra {
 	return cluster.Extra{Args: []string{"--firewall-mode=Frontend", "--private-address=" + privateAddress}}
 }
 
-// startDualStack has three nodes to hold addresses, and one for the apps "shop" and "blog".
+// dualStackRack has three nodes, and pools of both kinds for both families.
+func dualStackRack() rack.Config {
+	config := rack.DefaultConfig()
+	config.FixedNodes = []rack.FixedNode{{Name: "node", Count: 3, DualStack: true}}
+	config.Pools = append(config.Pools, rack.Pool{Name: "v6", IPVersion: "v6", Default: true})
+	return config
+}
+
+// startDualStack has three nodes to hold addresses, and one for the apps "shop" and "blog". So losing a holder loses no pod.
 func startDualStack(t *testing.T, proxyMode, privateAddress string) *lab {
 	t.Helper()
-	config := rack.DefaultConfig()
-	config.FixedNodes = []rack.FixedNode{
-		{Name: "node", Count: 3, DualStack: true},
-		{Name: "apps", DualStack: true, Labels: map[string]string{corev1.LabelNodeExcludeBalancers: ""}},
-	}
-	config.Pools = append(config.Pools, rack.Pool{Name: "v6", IPVersion: "v6", Default: true})
+	config := dualStackRack()
+	config.FixedNodes = append(config.FixedNodes, rack.FixedNode{Name: "apps", DualStack: true, Labels: map[string]string{corev1.LabelNodeExcludeBalancers: ""}})
 	l := startLab(t, cluster.Options{
 		Rack: &config, RealGuests: &cluster.RealGuests{ProxyMode: proxyMode}, Without: cluster.Provider, CCM: ccmWith(privateAddress),
 	})

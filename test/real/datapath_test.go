@@ -23,8 +23,7 @@ const moveLatency = 500 * time.Millisecond
 func TestDataPath(t *testing.T) {
 	for _, mode := range []string{"iptables", "nftables"} {
 		t.Run(mode, func(t *testing.T) {
-			config := rack.DefaultConfig()
-			config.FixedNodes = []rack.FixedNode{{Name: "node", Count: 3}}
+			config := dualStackRack()
 			l := startLab(t, cluster.Options{
 				Rack: &config, RealGuests: &cluster.RealGuests{ProxyMode: mode}, Without: cluster.Provider,
 				CCM: cluster.Extra{Args: []string{"--firewall-mode=Frontend", "--port-placeholders=false"}},
@@ -33,6 +32,7 @@ func TestDataPath(t *testing.T) {
 			t.Run("two Services on one port each reach only their own pods", l.testSharedPort)
 			t.Run("Local keeps the client's address", l.testClientAddress)
 			t.Run("source ranges block others", l.testSourceRanges)
+			t.Run("every kind of address", l.testEveryKind)
 			t.Run("pods find each other by DNS", l.testDNS)
 			t.Run("a planned move", func(t *testing.T) {
 				l.testPlannedMove(t, app{Name: "moved", Replicas: 1, Nodes: []string{"node-1"}})
@@ -97,6 +97,12 @@ func (l *lab) testSourceRanges(t *testing.T) {
 		t.Errorf("the rack's firewall dropped %d packets: %v", after-before, err)
 	}
 	must(t, errors.Join(customer.get(address).err, customer.openFlow(t, address).ask().err))
+}
+
+func (l *lab) testEveryKind(t *testing.T) {
+	l.deploy(t, app{Name: "shop", Replicas: 1, Bare: true}, app{Name: "blog", Replicas: 1, Bare: true})
+	defer l.run(t, "kubectl delete deployment,poddisruptionbudget shop blog")
+	l.checkLayout(t, l.serve(t, kinds...))
 }
 
 // testDNS asks from HAProxy's image, which also shows that it runs as the official one does.
