@@ -118,6 +118,13 @@ var podCauses = []because[*corev1.Pod]{
 		agent.Spec.Template.Spec.Containers = asks("cpu", "5")
 		p.with(agent)
 	}},
+	{explain.DaemonSetOverhead, "DaemonSets, which take 5 vCPUs", func(p *planning, _ *corev1.Pod) {
+		_, n := p.working("a", 2)
+		agent := daemonSet("agent")
+		n.Labels["from-the-image"], agent.Spec.Template.Spec.NodeSelector = "yes", map[string]string{"from-the-image": "yes"}
+		agent.Spec.Template.Spec.Containers = asks("cpu", "5")
+		p.with(agent)
+	}},
 	{explain.HostPortTaken, "host ports", func(p *planning, pod *corev1.Pod) {
 		ingress := daemonSet("ingress")
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80, Protocol: corev1.ProtocolTCP}}

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/standin"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
 )
 
@@ -47,4 +50,18 @@ func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...cli
 		pods.Items = shown
 	}
 	return nil
+}
+
+// withStandIns adds the DaemonSets that the provider shows to Karpenter beside the real ones.
+type withStandIns struct {
+	client.Client
+	cluster *state.Cluster
+}
+
+func (w withStandIns) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	err := w.Client.List(ctx, list, opts...)
+	if daemonSets, ok := list.(*appsv1.DaemonSetList); ok && err == nil {
+		daemonSets.Items = append(daemonSets.Items, standin.For(daemonSets.Items, w.cluster)...)
+	}
+	return err
 }

@@ -2,15 +2,12 @@ package corepatch
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/standin"
 )
 
 // CountDaemonSets returns a client with which Karpenter leaves room for DaemonSets that select on labels which a node
@@ -36,118 +33,6 @@ func (c daemonSetCounter) List(ctx context.Context, list client.ObjectList, opts
 	if err != nil || !ok || !isPlanning(ctx) {
 		return err
 	}
-	var nodes map[string][]joinedNode
-	for _, daemonSet := range daemonSets.Items {
-		alternatives := SelectorsOf(&daemonSet.Spec.Template.Spec)
-		if !slices.ContainsFunc(alternatives, func(r scheduling.Requirements) bool { return !karpv1.WellKnownLabels.IsSuperset(r.Keys()) }) {
-			continue
-		}
-		if nodes == nil {
-			nodes = c.joinedNodes()
-		}
-		for _, nodePool := range slices.Sorted(maps.Keys(nodes)) {
-			if selector := standInSelector(alternatives, nodes[nodePool]); selector != nil {
-				selector.Add(scheduling.NewRequirement(karpv1.NodePoolLabelKey, corev1.NodeSelectorOpIn, nodePool))
-				daemonSets.Items = append(daemonSets.Items, c.standIn(&daemonSet, nodePool, selector))
-			}
-		}
-	}
+	daemonSets.Items = append(daemonSets.Items, standin.For(daemonSets.Items, c.cluster)...)
 	return nil
-}
-
-// joinedNode has the labels that a node was planned with, and those that it has.
-type joinedNode struct {
-	planned, actual scheduling.Requirements
-}
-
-// joinedNodes are by NodePool.
-func (c daemonSetCounter) joinedNodes() map[string][]joinedNode {
-	nodes := map[string][]joinedNode{}
-	for node := range c.cluster.Nodes() {
-		if node.Node == nil || node.NodeClaim == nil {
-			continue
-		}
-		planned := scheduling.NewLabelRequirements(node.NodeClaim.Labels)
-		// Karpenter plans with these, though no claim has them.
-		planned.Add(scheduling.NewLabelRequirements(map[string]string{karpv1.NodeRegisteredLabelKey: "true", karpv1.NodeInitializedLabelKey: "true"}).Values()...)
-		// A kubelet may not set all of its claim's labels.
-		actual := maps.Clone(node.NodeClaim.Labels)
-		maps.Copy(actual, node.Node.Labels)
-		nodePool := node.NodeClaim.Labels[karpv1.NodePoolLabelKey]
-		nodes[nodePool] = append(nodes[nodePool], joinedNode{planned, scheduling.NewLabelRequirements(actual)})
-	}
-	return nodes
-}
-
-// SelectorsOf returns the alternatives of which a pod's node must satisfy one, but for those that name nodes.
-func SelectorsOf(pod *corev1.PodSpec) (alternatives []scheduling.Requirements) {
-	terms := make([]corev1.NodeSelectorTerm, 1)
-	if a := pod.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		terms = a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
-	}
-	for _, term := range terms {
-		requirements := scheduling.NewLabelRequirements(pod.NodeSelector)
-		requirements.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
-		// Naming some nodes says nothing about new ones.
-		if len(term.MatchFields) == 0 && requirements.Get(corev1.LabelHostname).Operator() != corev1.NodeSelectorOpIn {
-			alternatives = append(alternatives, requirements)
-		}
-	}
-	return alternatives
-}
-
-// standInSelector returns nil unless a DaemonSet selects at least half of the nodes by labels that were not planned.
-func standInSelector(alternatives []scheduling.Requirements, nodes []joinedNode) (selector scheduling.Requirements) {
-	surprises := 0
-	for _, node := range nodes {
-		matched := slices.IndexFunc(alternatives, func(r scheduling.Requirements) bool { return node.actual.IsCompatible(r) })
-		if matched < 0 || slices.ContainsFunc(alternatives, func(r scheduling.Requirements) bool { return node.planned.IsCompatible(r) }) {
-			continue
-		}
-		if surprises++; selector == nil {
-			selector = untilLabelled(alternatives[matched], node)
-		}
-	}
-	if 2*surprises < len(nodes) {
-		return nil
-	}
-	return selector
-}
-
-// untilLabelled keeps a selector's requirements on planned labels, and asks for the others to be absent. So no node is
-// selected by both a DaemonSet and its stand-in.
-func untilLabelled(requirements scheduling.Requirements, node joinedNode) scheduling.Requirements {
-	selector, differs := scheduling.NewRequirements(), false
-	for key, requirement := range requirements {
-		switch {
-		case node.planned.Has(key):
-			selector.Add(requirement)
-		case key == corev1.LabelHostname:
-		case node.actual.Has(key):
-			selector.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpDoesNotExist))
-			differs = true
-		}
-	}
-	if !differs {
-		return nil
-	}
-	return selector
-}
-
-func (c daemonSetCounter) standIn(daemonSet *appsv1.DaemonSet, nodePool string, selector scheduling.Requirements) appsv1.DaemonSet {
-	standIn := *daemonSet.DeepCopy()
-	// Karpenter prefers a real pod, whose requests have been defaulted. It finds one by the DaemonSet's name.
-	if pod := c.cluster.GetDaemonSetPod(daemonSet); pod != nil {
-		standIn.Spec.Template.Spec = pod.Spec
-	}
-	standIn.Name += "/" + nodePool
-	var term corev1.NodeSelectorTerm
-	for _, r := range selector.NodeSelectorRequirements() {
-		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: r.Key, Operator: r.Operator, Values: r.Values})
-	}
-	standIn.Spec.Template.Spec.NodeSelector = nil
-	standIn.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}},
-	}}
-	return standIn
 }
