@@ -37,12 +37,29 @@ func Advise(rules []oxide.FirewallRule, opening Opening, holder Host, reserved s
 			"Firewall rule %s of VPC %s lets anyone reach the Service's ports, so the rack does not enforce loadBalancerSourceRanges",
 			strings.Join(names, ", "), holder.VPC)})
 	}
+	if opening.Routed {
+		return append(warnings, routedExposure(rules, opening, holder, reserved)...)
+	}
 	if names := admitting(rules, reserved, isFromAnywhere); len(names) > 0 {
 		warnings = append(warnings, Warning{ReasonExposed, fmt.Sprintf(
 			"Firewall rule %s of VPC %s lets anyone who can reach the floating IP reach its holder's own ports, such as SSH: limit the rule's hosts, or remove it",
 			strings.Join(names, ", "), holder.VPC)})
 	}
 	return warnings
+}
+
+// routedExposure warns of a routed address's port that its holder also serves itself. A rule cannot name the
+// destination address, so the one that lets the Service's clients in also lets them in on the holder's other addresses.
+func routedExposure(rules []oxide.FirewallRule, opening Opening, holder Host, reserved servicespec.PortRanges) []Warning {
+	own := slices.DeleteFunc(slices.Clone(opening.Ports), func(port servicespec.Port) bool { return !reserved.Contains(port) })
+	names := admitting(rules, rangesOf(own...), opening.isFromClients)
+	if len(names) == 0 || !holder.Reachable {
+		return nil
+	}
+	return []Warning{{ReasonExposed, fmt.Sprintf(
+		"Firewall rule %s of VPC %s also lets the Service's clients reach instance %s's own ports %v, through its ephemeral or floating IP: "+
+			"use k8s.oxide/node-selector to choose nodes that have neither, or narrow loadBalancerSourceRanges",
+		strings.Join(names, ", "), holder.VPC, holder.Instance, own)}}
 }
 
 func (o Opening) closedBy(rules []oxide.FirewallRule) []servicespec.Port {

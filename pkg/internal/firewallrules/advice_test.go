@@ -10,6 +10,27 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
+func TestARoutedPortExposesOnlyAHolderThatCanBeReached(t *testing.T) {
+	reserved := servicespec.PortRanges{{First: 22, Last: 22, Protocol: "TCP"}}
+	for name, tc := range map[string]struct {
+		port               int32
+		reachable, exposed bool
+	}{
+		"SSH beside an ephemeral IP": {22, true, true},
+		"SSH alone":                  {22, false, false},
+		"another port":               {443, true, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			host := Host{Instance: "a", VPC: "default", Reachable: tc.reachable}
+			opening := Opening{Mode: servicespec.FirewallFrontend, Routed: true, Ports: []servicespec.Port{servicespec.NewPort(tc.port, "")}, Holders: []Host{host}}
+			warnings := Advise(opening.Rules(host.VPC, nil), opening, host, reserved)
+			if (len(warnings) > 0) != tc.exposed || tc.exposed && warnings[0].Reason != ReasonExposed {
+				t.Errorf("got %v", warnings)
+			}
+		})
+	}
+}
+
 func TestAdvise(t *testing.T) {
 	host := Host{Instance: "a", VPC: "default", Subnet: "nodes", IPs: []netip.Addr{netip.MustParseAddr("172.30.0.5")}}
 	type edit = func(*oxide.FirewallRule)

@@ -28,6 +28,8 @@ type Opening struct {
 	Owner            ownership.Mark
 	Mode             servicespec.FirewallMode
 	Ports, NodePorts []servicespec.Port
+	// Routed means that the address is not translated, so that it does not lead to the holder's own ports.
+	Routed bool
 	// Sources is empty for anywhere.
 	Sources []netip.Prefix
 	// Holders are the holder and, during a move, the next one.
@@ -43,6 +45,8 @@ type Host struct {
 	VPCID string
 	// IPs are the primary NIC's.
 	IPs []netip.Addr
+	// Reachable means that an ephemeral or a floating IP leads to the instance's own ports.
+	Reachable bool
 }
 
 // Rules returns the rules that the opening needs in a VPC. Own are those that its owner has there now.

@@ -31,7 +31,7 @@ const (
 	labelProject = "k8s.oxide/project"
 	// labelCPUPlatform is the provider's label too, with the same values.
 	labelCPUPlatform = "karpenter.k8s.oxide/cpu-platform"
-	labelSled        = "topology.k8s.oxide/sled"
+	labelSled        = nodes.SledLabel
 )
 
 const labelInterval = 10 * time.Second
@@ -87,6 +87,12 @@ func (l *Labeller) sync(ctx context.Context) error {
 		wanted := instanceLabels(identity, instance)
 		if sled := l.sleds.of(instance); sled != "" {
 			wanted[labelSled] = sled
+		}
+		// Oxide's controller sets neither. One that is there stays, as volumes and Karpenter's claims may be tied to it.
+		for key, value := range map[string]string{corev1.LabelTopologyRegion: identity.Region, corev1.LabelTopologyZone: identity.Zone} {
+			if node.Labels[key] == "" && value != "" {
+				wanted[key] = value
+			}
 		}
 		errs = append(errs, l.label(ctx, node, wanted))
 	}

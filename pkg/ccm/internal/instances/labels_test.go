@@ -53,13 +53,15 @@ func TestNodesInitialisedBeforeUsAreLabelledOnce(t *testing.T) {
 	f := newLabelFixture(t, false)
 	pinned, _ := addNode(t, f.Env, rack.InstanceSpec{Name: "pinned", CPUPlatform: "amd_milan"})
 	plain, _ := addNode(t, f.Env, rack.InstanceSpec{Name: "plain"})
-	plain.Labels = map[string]string{"theirs": "kept"}
+	plain.Labels = map[string]string{"theirs": "kept", corev1.LabelTopologyZone: "theirs"}
 	f.add(pinned)
 	f.add(plain)
 	f.add(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "foreign"}, Spec: corev1.NodeSpec{ProviderID: "kind://a"}})
+	identity, err := f.Inventory.Client.Identity(t.Context())
+	oxidetest.Must(t, err)
 	want := map[string]map[string]string{
-		"pinned":  {labelProject: "demo", labelCPUPlatform: "amd_milan"},
-		"plain":   {labelProject: "demo", "theirs": "kept"},
+		"pinned":  {labelProject: "demo", labelCPUPlatform: "amd_milan", corev1.LabelTopologyRegion: identity.Region, corev1.LabelTopologyZone: identity.Zone},
+		"plain":   {labelProject: "demo", "theirs": "kept", corev1.LabelTopologyRegion: identity.Region, corev1.LabelTopologyZone: "theirs"},
 		"foreign": nil,
 	}
 	if diff := cmp.Diff(want, f.runFor(time.Hour)); diff != "" {

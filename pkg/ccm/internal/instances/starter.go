@@ -35,8 +35,6 @@ const (
 )
 
 const (
-	nodePoolLabel = "karpenter.sh/nodepool"
-
 	startInterval = 5 * time.Second
 	// startDelay lets a failover go first: an instance that is starting on a dead sled cannot give up its addresses.
 	startDelay                           = 30 * time.Second
@@ -123,7 +121,7 @@ func (s *Starter) sync(ctx context.Context) error {
 
 // isOursToStart leaves out a node that is tainted as out of service: its pods and volumes have been released on the promise that it is off.
 func isOursToStart(node *corev1.Node) bool {
-	_, isKarpenters := node.Labels[nodePoolLabel]
+	_, isKarpenters := node.Labels[nodes.NodePoolLabel]
 	return !isKarpenters && ownership.IsOxide(node.Spec.ProviderID) && node.DeletionTimestamp == nil && !nodes.HasTaint(node, corev1.TaintNodeOutOfService)
 }
 

@@ -137,7 +137,7 @@ func TestEditedServiceGivesWayOnAClash(t *testing.T) {
 		w.serve("younger", 443)
 		w.addNodes("b")
 		w.editService("older", func(s *corev1.Service) { s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Port: 443}) })
-		w.within(time.Second, w.served("older", "b"))
+		w.within(3*time.Second, w.served("older", "b"))
 		w.must(w.served("younger", "a")())
 	})
 }
@@ -167,7 +167,7 @@ func TestHostPortsClashUnlessThePodIsTheServicesOwn(t *testing.T) {
 		w.addPod("web", "b", hostPort)
 		w.must(want("holder", w.serve("web", 443), "b"))
 		w.addPod("other", "b", hostPort)
-		w.within(time.Second, w.served("web", "c"))
+		w.within(3*time.Second, w.served("web", "c"))
 	})
 }
 

@@ -42,6 +42,9 @@ func (p *publisher) prepare(ctx context.Context) error {
 		if ports := m.Among(p.f.Decision.Closed); len(ports) > 0 {
 			closed = p.events.on(m).warnIf(plan.ReasonPortsClosed, fmt.Errorf("ports %v are closed: %s", ports, p.f.Decision.ClosedReason))
 		}
+		if warning := p.f.Decision.Warning; warning != "" {
+			closed = cmp.Or(closed, p.events.on(m).warnIf(plan.ReasonNoBetterNode, errors.New(warning)))
+		}
 		if p.f.WantsCompanion(m) {
 			err = p.ensureCompanion(ctx, m)
 		}

@@ -72,13 +72,14 @@ type Reconciler struct {
 	firewall     *firewall.Firewall
 	poller       *poller
 	placeholders *placeholder.Controller
+	annotator    *nodes.Annotator
 	collector    *garbagecollection.Collector
 	loans        *garbagecollection.Loans
 	clones       *clone.Detector
 	metrics      *metrics
 	syncs        sync.WaitGroup
 
-	wake, wakePlaceholders, wakeLoans signal
+	wake, wakePlaceholders, wakeLoans, wakeAnnotator signal
 
 	// mu is held while planning, so that no sync ends unseen between reading the caches and starting the next.
 	// It is never held across a request.
@@ -96,10 +97,12 @@ type Reconciler struct {
 // New returns a Reconciler. The caller starts the informers of Services and Nodes.
 func New(cfg Config) (*Reconciler, error) {
 	r := &Reconciler{
-		Config: cfg, wake: newSignal(), wakePlaceholders: newSignal(), wakeLoans: newSignal(), metrics: newMetrics(cfg.Registerer),
-		queue: queue{}, waiters: waiters{}, services: serviceCache{cfg.Services.Lister(), map[types.UID]writtenService{}},
+		Config: cfg, wake: newSignal(), wakePlaceholders: newSignal(), wakeLoans: newSignal(), wakeAnnotator: newSignal(),
+		metrics: newMetrics(cfg.Registerer),
+		queue:   queue{}, waiters: waiters{}, services: serviceCache{cfg.Services.Lister(), map[types.UID]writtenService{}},
 		addresses:    addresses.New(cfg.Inventory),
 		firewall:     firewall.New(cfg.Inventory.Client, cfg.Clock, cfg.Registerer),
+		annotator:    &nodes.Annotator{Kube: cfg.Kube, Lister: cfg.Nodes.Lister()},
 		placeholders: &placeholder.Controller{Kube: cfg.Kube, Settings: cfg.Placeholders},
 	}
 	r.tracker = nodes.NewTracker(nodes.NewWatches(cfg.Kube, cfg.Dynamic, cfg.Clock, r.wake.raise), cfg.Nodes.Lister(), cfg.Inventory, cfg.Cluster.ID)
@@ -130,6 +133,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	loops.Go(func() { repeat(ctx, r.Clock, r.poller.wake, r.poller.poll) })
 	loops.Go(func() { repeat(ctx, r.Clock, nil, r.collector.Collect) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.wakeLoans, r.loans.Sync) })
+	loops.Go(func() { repeat(ctx, r.Clock, r.wakeAnnotator, r.annotator.Sync) })
 	loops.Go(func() { _ = r.clones.Start(ctx) })
 	if r.Placeholders.Enabled {
 		loops.Go(func() { repeat(ctx, r.Clock, r.wakePlaceholders, r.placeholders.Sync) })
@@ -160,18 +164,17 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 	if r.loans.Want(loansOf(frontends)) {
 		r.wakeLoans.raise()
 	}
-	next, specs := tick, []servicespec.Spec{}
+	if r.annotator.Want(plan.ServedBy(active)) {
+		r.wakeAnnotator.raise()
+	}
+	if needy, slots := plan.NeedNodes(active); r.placeholders.Want(placeholder.Groups(needy, r.reserved, slots)) {
+		r.wakePlaceholders.raise()
+	}
+	next := tick
 	for _, f := range active {
-		// A Frontend with no address needs no node.
-		if len(f.Assignment.Serving) > 0 {
-			specs = append(specs, f.Spec)
-		}
 		if !slices.ContainsFunc(f.Members, func(m *plan.Member) bool { return busy.Has(m.Service.UID) }) {
 			next = min(next, r.dispatch(ctx, f))
 		}
-	}
-	if r.placeholders.Want(placeholder.Groups(specs, r.reserved)) {
-		r.wakePlaceholders.raise()
 	}
 	return next
 }

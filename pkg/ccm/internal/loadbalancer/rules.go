@@ -36,7 +36,7 @@ func (r rules) owner(service *corev1.Service, index int) ownership.Mark {
 func (r rules) opening(m *plan.Member) firewallrules.Opening {
 	opening := firewallrules.Opening{
 		Owner: r.owner(m.Service, r.f.Index), Mode: min(r.mode, m.Spec.Firewall), Frozen: m.Invalid != nil,
-		Ports: m.OpenPorts(), Sources: m.Spec.SourceRanges,
+		Routed: r.f.Routed, Ports: m.OpenPorts(), Sources: m.Spec.SourceRanges,
 	}
 	if r.f.Index == 0 {
 		opening.NodePorts = m.Spec.NodePorts

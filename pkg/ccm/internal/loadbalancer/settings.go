@@ -63,7 +63,7 @@ func DefaultSettings(image string) Settings {
 	return Settings{
 		PrivateAddress: Status, DefaultAddressType: servicespec.FloatingIPType,
 		ReservedPorts: []string{
-			"2379-2380", "6443", "9345", "10257-10259", "10268", "50000-50001",
+			"22", "2379-2380", "6443", "9345", "10257-10259", "10268", "50000-50001",
 			"179", "4240", "4789/udp", "6081/udp", "8472/udp", "51820-51821/udp", "51871/udp",
 		},
 		NodePortRange: "30000-32767",
@@ -85,7 +85,7 @@ func (s *Settings) AddFlags(fs *pflag.FlagSet) {
 	fs.StringSliceVar(&s.InternalPools, "internal-ip-pools", s.InternalPools,
 		"The IP pools of internal addresses. New addresses come from the first pool of each IP family.")
 	fs.StringSliceVar(&s.ReservedPorts, "reserved-ports", s.ReservedPorts,
-		"Ports that nodes serve themselves, and so no Service may have, beside 22, 10250, 10256 and the node-port range. The default covers control planes and common CNIs.")
+		"Ports that nodes serve themselves, and so no floating IP may have, beside 10250, 10256 and the node-port range. The default covers SSH, control planes and common CNIs.")
 	fs.StringVar(&s.NodePortRange, "node-port-range", s.NodePortRange, "The API server's --service-node-port-range.")
 	fs.BoolVar(&s.StopFailedHolders, "stop-failed-holders", s.StopFailedHolders,
 		"Stop any Node's failed instance to free its floating IPs, and not only those that Karpenter may repair. It is started again afterwards.")
@@ -119,8 +119,8 @@ func (s Settings) Validate() error {
 	return errors.Join(errs...)
 }
 
-// The ports of SSH, the kubelet and kube-proxy's health check.
-var alwaysReserved = []string{"22", "10250", "10256"}
+// The ports of the kubelet and of kube-proxy's health check.
+var alwaysReserved = []string{"10250", "10256"}
 
 func (s Settings) reservedPorts() (servicespec.PortRanges, error) {
 	var ranges servicespec.PortRanges

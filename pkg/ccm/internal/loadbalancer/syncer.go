@@ -13,7 +13,6 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // syncer carries out one plan for one Frontend, as far as it can without waiting.
@@ -149,7 +148,7 @@ func (s *syncer) switchAddress(ctx context.Context, address *ipam.Address) error
 			return err
 		}
 	}
-	if address.InstanceID = ""; !s.f.CanServe() {
+	if address.InstanceID = ""; !s.f.CanServe() || !s.f.Attaches(*address) {
 		return nil
 	}
 	if err := s.addresses.Attach(ctx, *address, s.f.Target.InstanceID); err != nil {
@@ -177,8 +176,7 @@ func (s *syncer) writeStatus(ctx context.Context, faults plan.Faults) error {
 // arrive is for when the rack and the status both name the target.
 func (s *syncer) arrive(ctx context.Context) {
 	s.f.State.Contest = s.f.State.Contest.Settled(s.f.Target.InstanceID, s.clock.Now())
-	isClosed := func(port servicespec.Port) bool { return slices.Contains(s.f.Decision.Closed, port) }
-	if s.f.State.ServedPorts = slices.DeleteFunc(slices.Clone(s.f.Spec.Ports), isClosed); s.f.CanServe() {
+	if s.f.NoteServed(); s.f.CanServe() {
 		s.events.forget(plan.ReasonNoNode)
 	}
 	if arrival, moved := s.f.State.Move.Arrival(s.f); moved {

@@ -21,6 +21,8 @@ type Node struct {
 	placement.Node
 	Instance
 	Heartbeat Heartbeat
+	// Slots is how many floating IPs the instance can hold beside its ephemeral IPs.
+	Slots int
 	// Repairable nodes are this cluster's Karpenter nodes that nothing protects.
 	Repairable bool
 }

@@ -15,15 +15,16 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
-
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 // Karpenter's names are spelled out, so that its packages are not linked.
 const (
 	// DisruptedTaint is on a Node that Karpenter means to remove.
-	DisruptedTaint   = "karpenter.sh/disrupted"
+	DisruptedTaint = "karpenter.sh/disrupted"
+	// NodePoolLabel is on the Nodes that Karpenter manages.
+	NodePoolLabel    = "karpenter.sh/nodepool"
 	doNotDisrupt     = "karpenter.sh/do-not-disrupt"
 	doNotRepair      = "karpenter.sh/do-not-repair"
 	driftedCondition = "Drifted"
@@ -109,7 +110,7 @@ func summarisePod(pod *corev1.Pod) *podSummary {
 	summary.protected = value != "" && value != "false"
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for _, port := range container.Ports {
-			if bound, _ := netip.ParseAddr(port.HostIP); port.HostPort != 0 && !bound.IsLoopback() {
+			if isOnNodeAddress(pod, port) {
 				summary.hostPorts = append(summary.hostPorts, placement.HostPort{
 					Port: servicespec.NewPort(port.HostPort, port.Protocol), Namespace: pod.Namespace, Labels: pod.Labels,
 				})
@@ -117,6 +118,16 @@ func summarisePod(pod *corev1.Pod) *podSummary {
 		}
 	}
 	return summary
+}
+
+// isOnNodeAddress reports whether a pod may serve a port on its node's private IP.
+func isOnNodeAddress(pod *corev1.Pod, port corev1.ContainerPort) bool {
+	// NodeLocal DNSCache is on the host's network, which makes its ports host ports, but answers on addresses of its own.
+	if pod.Labels["k8s-app"] == "node-local-dns" && port.HostPort == 53 {
+		return false
+	}
+	bound, _ := netip.ParseAddr(port.HostIP)
+	return port.HostPort != 0 && !bound.IsLoopback() && !bound.IsLinkLocalUnicast()
 }
 
 func indexPod(item any) ([]string, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,9 @@ const (
 	namesMaxAge = 5 * time.Minute
 	// disksMinAge lets a burst of new Nodes share a list of disks.
 	disksMinAge = 10 * time.Second
+
+	// SledLabel is on a Node if the token may read which sled its instance is on.
+	SledLabel = "topology.k8s.oxide/sled"
 
 	controlPlaneLabel      = "node-role.kubernetes.io/control-plane"
 	clusterAutoscalerTaint = "ToBeDeletedByClusterAutoscaler"
@@ -150,9 +154,8 @@ func (t *Tracker) list() []*corev1.Node {
 func (t *Tracker) Snapshot(external map[netip.Addr]string, now time.Time) *Snapshot {
 	// Until the watches have synced, nothing shows whether a node is protected.
 	synced, hosts, claims := t.HasSynced(), ptr.Deref(t.hosts.Load(), nil), t.claimsByProviderID()
-	attached, up, withLocalDisk := map[string]int{}, sets.New[string](), ptr.Deref(t.withLocalDisk.Load(), nil)
+	attached, up, withLocalDisk := t.attachments(), sets.New[string](), ptr.Deref(t.withLocalDisk.Load(), nil)
 	for _, id := range external {
-		attached[id]++
 		if instance, _ := t.inventory.Instances.Peek(id); instance.State.IsUp() {
 			up.Insert(id)
 		}
@@ -180,11 +183,31 @@ func (t *Tracker) Snapshot(external map[netip.Addr]string, now time.Time) *Snaps
 	return snapshot
 }
 
+// attachments counts what an instance has, whoever it belongs to.
+type attachments struct{ floatingIPs, subnets int }
+
+// attachments returns them by instance ID.
+func (t *Tracker) attachments() map[string]attachments {
+	byInstance := map[string]attachments{}
+	for _, ip := range t.inventory.FloatingIPs.Cached(func(ip oxide.FloatingIP) bool { return ip.InstanceID != "" }) {
+		count := byInstance[ip.InstanceID]
+		count.floatingIPs++
+		byInstance[ip.InstanceID] = count
+	}
+	for _, subnet := range t.inventory.ExternalSubnets.Cached(func(subnet oxide.ExternalSubnet) bool { return subnet.InstanceID != "" }) {
+		count := byInstance[subnet.InstanceID]
+		count.subnets++
+		byInstance[subnet.InstanceID] = count
+	}
+	return byInstance
+}
+
 // describe fills in what the cluster says of a node.
 func (n *Node) describe(object *corev1.Node, claim claimSummary, pods []*podSummary, now time.Time) {
 	n.Name, n.Labels, n.Health = object.Name, object.Labels, n.health(object, now)
 	n.Drifted = claim.drifted || object.Spec.Unschedulable
-	n.ControlPlane, n.Excluded = n.Labels.Has(controlPlaneLabel), n.Labels.Has(corev1.LabelNodeExcludeBalancers)
+	n.ControlPlane, n.Excluded = n.Labels.Has(controlPlaneLabel), isExcluded(object)
+	n.Sled = n.Labels[SledLabel]
 	switch {
 	case object.DeletionTimestamp != nil, claim.deleting, HasTaint(object, clusterAutoscalerTaint):
 		n.Lifecycle = placement.Deleting
@@ -197,7 +220,7 @@ func (n *Node) describe(object *corev1.Node, claim claimSummary, pods []*podSumm
 	}
 }
 
-func (n *Node) readAddresses(object *corev1.Node, external map[netip.Addr]string, attached int) {
+func (n *Node) readAddresses(object *corev1.Node, external map[netip.Addr]string, attached attachments) {
 	ephemeral := 0
 	for _, address := range object.Status.Addresses {
 		ip, err := netip.ParseAddr(address.Address)
@@ -209,7 +232,10 @@ func (n *Node) readAddresses(object *corev1.Node, external map[netip.Addr]string
 			ephemeral++
 		}
 	}
-	n.FreeSlots = oxide.MaxExternalIPs - attached - min(ephemeral, maxEphemeralIPs)
+	n.Slots = oxide.MaxExternalIPs - min(ephemeral, maxEphemeralIPs)
+	n.FreeSlots, n.FreeSubnetSlots = n.Slots-attached.floatingIPs, oxide.MaxSubnetsPerInstance-attached.subnets
+	n.Reachable = ephemeral+attached.floatingIPs > 0
+	n.Host.Reachable = n.Reachable
 	if n.Families = placement.FamiliesOf(n.Host.IPs...); n.Host.Instance == "" {
 		n.Families = placement.IPv4 | placement.IPv6
 	}
@@ -217,6 +243,10 @@ func (n *Node) readAddresses(object *corev1.Node, external map[netip.Addr]string
 
 // health leaves a silent kubelet to each Frontend to judge, as each has its own limit: see Silence.
 func (n *Node) health(object *corev1.Node, now time.Time) placement.Health {
+	_, network := nodehelpers.GetNodeCondition(&object.Status, corev1.NodeNetworkUnavailable)
+	if network != nil && network.Status == corev1.ConditionTrue {
+		return placement.Unhealthy
+	}
 	switch _, ready := nodehelpers.GetNodeCondition(&object.Status, corev1.NodeReady); {
 	case !n.IsUp(), ready == nil, ready.Status == corev1.ConditionFalse, ready.Status == corev1.ConditionUnknown && n.Heartbeat.Lease == 0:
 		return placement.Unhealthy
@@ -224,6 +254,13 @@ func (n *Node) health(object *corev1.Node, now time.Time) placement.Health {
 		return placement.HealthUnknown
 	}
 	return placement.Healthy
+}
+
+// isExcluded reads the label as Kubernetes' service controller does: any value but a false one excludes.
+func isExcluded(node *corev1.Node) bool {
+	text, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	value, err := strconv.ParseBool(text)
+	return labelled && (err != nil || value)
 }
 
 // IsInitialised reports whether a cloud controller manager has lifted the taint with which a Node joins.

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 const (
@@ -41,10 +43,17 @@ func (s Settings) deployment(group Group) (*appsv1.Deployment, error) {
 		return nil, err
 	}
 	port := strings.ToLower(fmt.Sprintf("%s-%d", group.Port.Protocol, group.Port.Number))
+	if group.Port == (servicespec.Port{}) {
+		port = "any"
+	}
 	id := port
 	if group.NodeSelector != "" {
 		digest := sha256.Sum256([]byte(group.NodeSelector))
 		id = fmt.Sprintf("%s-%x", port, digest[:4])
+	}
+	// The nodes that hold addresses of one selector may also hold those of another.
+	if group.Port == (servicespec.Port{}) {
+		port = id
 	}
 	podLabels := map[string]string{"app.kubernetes.io/name": name, portLabel: port, groupLabel: id}
 	return &appsv1.Deployment{
@@ -68,7 +77,7 @@ func (s Settings) pod(port string, nodes []corev1.NodeSelectorRequirement) corev
 		TerminationGracePeriodSeconds: new(int64(1)),
 		Affinity: &corev1.Affinity{
 			NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: nodes}},
+				NodeSelectorTerms: nodeTerms(nodes),
 			}},
 			PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
 				LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{portLabel: port}},
@@ -111,13 +120,23 @@ var nodeOperators = map[selection.Operator]corev1.NodeSelectorOperator{
 	selection.LessThan:     corev1.NodeSelectorOpLt,
 }
 
-// nodeRequirements keeps placeholders on nodes that may hold the addresses.
+// nodeTerms keeps placeholders on nodes that may hold the addresses. A label that is false excludes no node.
+func nodeTerms(selected []corev1.NodeSelectorRequirement) (terms []corev1.NodeSelectorTerm) {
+	for _, included := range []corev1.NodeSelectorRequirement{
+		{Key: corev1.LabelNodeExcludeBalancers, Operator: corev1.NodeSelectorOpDoesNotExist},
+		{Key: corev1.LabelNodeExcludeBalancers, Operator: corev1.NodeSelectorOpIn, Values: []string{"false"}},
+	} {
+		terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: append([]corev1.NodeSelectorRequirement{included}, selected...)})
+	}
+	return terms
+}
+
 func nodeRequirements(selector string) ([]corev1.NodeSelectorRequirement, error) {
 	parsed, err := labels.ParseToRequirements(selector)
 	if err != nil {
 		return nil, err
 	}
-	requirements := []corev1.NodeSelectorRequirement{{Key: corev1.LabelNodeExcludeBalancers, Operator: corev1.NodeSelectorOpDoesNotExist}}
+	var requirements []corev1.NodeSelectorRequirement
 	for _, r := range parsed {
 		requirements = append(requirements, corev1.NodeSelectorRequirement{Key: r.Key(), Operator: nodeOperators[r.Operator()], Values: r.ValuesUnsorted()})
 	}

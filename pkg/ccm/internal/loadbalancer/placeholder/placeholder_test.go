@@ -1,6 +1,8 @@
 package placeholder
 
 import (
+	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -10,26 +12,48 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 func tcp(number int32) servicespec.Port { return servicespec.NewPort(number, "") }
 
 func TestGroups(t *testing.T) {
-	on := func(ports ...servicespec.Port) servicespec.Spec { return servicespec.Spec{Ports: ports} }
-	edge := servicespec.Spec{Ports: []servicespec.Port{tcp(443)}, NodeSelector: labels.SelectorFromSet(labels.Set{"role": "edge"})}
+	type frontends = []placement.Frontend
+	on := func(ports ...servicespec.Port) placement.Frontend {
+		return placement.Frontend{Ports: ports, Addresses: 1}
+	}
+	edge, routed := on(tcp(443)), on(tcp(443))
+	edge.NodeSelector, routed.Routed = labels.SelectorFromSet(labels.Set{"role": "edge"}), true
+	private, sibling := routed, routed
+	private.Sources, sibling.Siblings = map[servicespec.Port][]netip.Prefix{tcp(443): {netip.MustParsePrefix("10.0.0.0/8")}}, "web"
+	apart := func(count, addresses int) (all frontends) {
+		for i := range int32(count) {
+			all = append(all, placement.Frontend{Ports: []servicespec.Port{tcp(1000 + i)}, Addresses: addresses})
+		}
+		return all
+	}
 	for name, tc := range map[string]struct {
-		services []servicespec.Spec
+		services frontends
 		want     []Group
 	}{
-		"no contest":           {[]servicespec.Spec{on(tcp(80)), on(tcp(443)), on(servicespec.NewPort(443, "UDP"))}, nil},
-		"the same contestants": {[]servicespec.Spec{on(tcp(80), tcp(443)), on(tcp(443), tcp(80))}, []Group{{tcp(80), "", 2}}},
-		"other contestants":    {[]servicespec.Spec{on(tcp(80), tcp(443)), on(tcp(80), tcp(443)), on(tcp(443))}, []Group{{tcp(80), "", 2}, {tcp(443), "", 3}}},
-		"selectors":            {[]servicespec.Spec{edge, on(tcp(443)), edge}, []Group{{tcp(443), "", 1}, {tcp(443), "role=edge", 2}}},
-		"no node would help":   {[]servicespec.Spec{on(tcp(22), tcp(443)), on(tcp(443))}, nil},
+		"no contest":           {frontends{on(tcp(80)), on(tcp(443)), on(servicespec.NewPort(443, "UDP"))}, nil},
+		"the same contestants": {frontends{on(tcp(80), tcp(443)), on(tcp(443), tcp(80))}, []Group{{tcp(80), "", 2}}},
+		"other contestants":    {frontends{on(tcp(80), tcp(443)), on(tcp(80), tcp(443)), on(tcp(443))}, []Group{{tcp(80), "", 2}, {tcp(443), "", 3}}},
+		"selectors":            {frontends{edge, on(tcp(443)), edge}, []Group{{tcp(443), "", 1}, {tcp(443), "role=edge", 2}}},
+		"no node would help":   {frontends{on(tcp(22)), on(tcp(22))}, nil},
+		"a port is closed":     {frontends{on(tcp(22), tcp(443)), on(tcp(22), tcp(443))}, []Group{{tcp(443), "", 2}}},
+		"routed":               {append(slices.Repeat(frontends{routed}, 32), edge), nil},
+		"other sources":        {frontends{routed, private, private, on(tcp(443))}, []Group{{tcp(443), "", 2}}},
+		"siblings":             {frontends{sibling, sibling, routed, sibling}, []Group{{Replicas: 3}}},
+		"enough for siblings":  {frontends{sibling, sibling, on(tcp(80)), on(tcp(80))}, []Group{{tcp(80), "", 2}}},
+		"a node's fill":        {apart(31, 1), nil},
+		"one more":             {apart(32, 1), []Group{{Replicas: 2}}},
+		"pairs":                {apart(31, 2), []Group{{Replicas: 3}}},
+		"too many routed":      {slices.Repeat(frontends{routed}, 33), []Group{{Replicas: 2}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if diff := cmp.Diff(tc.want, Groups(tc.services, servicespec.PortRanges{{First: 22, Last: 22, Protocol: "TCP"}})); diff != "" {
+			if diff := cmp.Diff(tc.want, Groups(tc.services, servicespec.PortRanges{{First: 22, Last: 22, Protocol: "TCP"}}, 31)); diff != "" {
 				t.Error(diff)
 			}
 		})
@@ -69,7 +93,7 @@ func TestPlaceholdersGoWhereTheAddressesMay(t *testing.T) {
 		{Key: "spot", Operator: "DoesNotExist", Values: []string{}},
 		{Key: "zone", Operator: "NotIn", Values: []string{"a"}},
 	}
-	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+	if diff := cmp.Diff(want, nodeTerms(got)[0].MatchExpressions); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
 }

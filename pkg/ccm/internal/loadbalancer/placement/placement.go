@@ -1,15 +1,24 @@
 // Package placement decides which node holds each Frontend's addresses. It is pure: values in, values out.
 //
 // The rack translates a floating IP to its holder's private IP, and kube-proxy then captures that IP and the
-// Frontend's ports on every node (k8s.io/kubernetes/pkg/proxy). So a port on a node belongs to one Frontend at most,
-// and Frontends compete for nodes as pods do. Like Kubernetes' scheduler, we filter the nodes and score the rest.
+// Frontend's ports on every node (k8s.io/kubernetes/pkg/proxy). So a port on a node belongs to one floating IP at most.
+// A routed address takes no port, but the firewall opens a port for all of a node's addresses together. So Frontends
+// compete for nodes as pods do, and like Kubernetes' scheduler we filter the nodes and score the rest.
 //
-// A move cuts open connections, so Place works in three steps. It first keeps every holder that still serves. It then
-// finds nodes for the Frontends that have none, or whose holder is being removed. Last, it says why any is left over.
+// A move cuts open connections, and two rules say when that is worth it:
+//
+//   - What is served is not given up unless something better takes its place. A Frontend whose holder falls short,
+//     as after an edit, stays there with what still works until another node can serve it whole.
+//   - A served Frontend moves to make room for one that has no node, or is about to lose its node (chains.go).
+//
+// Nothing is remembered between plans. A chain of moves is carried out from its far end, as each Frontend waits for
+// the next to leave (Decision.PortBusy), and every plan finds what is left of it again.
 package placement
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -80,6 +89,8 @@ type Node struct {
 	// FreeSlots is how many more floating IPs the instance can take, and FreeSubnetSlots how many more routed addresses.
 	FreeSlots, FreeSubnetSlots int
 	HostPorts                  []HostPort
+	// Reachable nodes have an ephemeral or a floating IP, through which a firewall rule exposes their own ports.
+	Reachable bool
 	// Sled is empty where the rack does not tell.
 	Sled string
 }
@@ -93,15 +104,18 @@ type HostPort struct {
 
 // Frontend is what placement needs to know of a set of addresses that move together.
 type Frontend struct {
+	// Name is for messages.
+	Name  string
 	Ports []servicespec.Port
 	// ServedPorts are those that were open when the addresses were last in place, or nil if that is not known.
 	ServedPorts []servicespec.Port
-	Families    Families
-	Addresses   int
+	// Families are those of the addresses. OptionalFamilies are left out if no node can serve all.
+	Families, OptionalFamilies Families
+	Addresses                  int
 	// Routed addresses reach the holder untranslated, so they take none of its ports.
 	Routed bool
-	// Sources are the ranges that the firewall lets in, or empty for all.
-	Sources []netip.Prefix
+	// Sources are the ranges that the firewall lets in to each port. One that has none is open to all.
+	Sources map[servicespec.Port][]netip.Prefix
 	// Siblings is the same for the Frontends of one Service's several addresses, and otherwise empty.
 	Siblings string
 	// NodeSelector is nil when any node will do.
@@ -113,6 +127,8 @@ type Frontend struct {
 	Namespace   string
 	PodSelector labels.Set
 
+	// Published Frontends have had their addresses in a status, so clients may know them.
+	Published bool
 	// Holder is the node that has Attached of the addresses, or empty.
 	Holder   string
 	Attached int
@@ -131,12 +147,30 @@ type Frontend struct {
 	MovedToDrifted bool
 }
 
+// SourcesKey is the same for Frontends that let the same clients in to a port, and empty if that is anyone.
+func (f *Frontend) SourcesKey(port servicespec.Port) string {
+	var open Families
+	var texts []string
+	for _, prefix := range f.Sources[port] {
+		if texts = append(texts, prefix.String()); prefix.Bits() == 0 {
+			open |= FamiliesOf(prefix.Addr())
+		}
+	}
+	if open != 0 && f.Families&^open == 0 {
+		return ""
+	}
+	slices.Sort(texts)
+	return strings.Join(slices.Compact(texts), ",")
+}
+
 // Decision is where a Frontend belongs.
 type Decision struct {
 	// Node is empty when the addresses must be on no node.
 	Node string
-	// PortBusy means that another Frontend has yet to give up a port on Node.
+	// PortBusy means that another Frontend has yet to give up a port, or its place, on Node.
 	PortBusy bool
+	// Awaited means that another Frontend is waiting for this one to leave its holder.
+	Awaited bool
 	// HolderServes means that the present holder can carry the traffic meanwhile.
 	HolderServes bool
 	// Cause is what is wrong with the present holder, if anything.
@@ -148,19 +182,17 @@ type Decision struct {
 	ClosedReason string
 	// ClosedFamilies are those of the addresses that Node cannot take, though it serves the others.
 	ClosedFamilies Families
+	// Warning says what else is amiss with a Node that serves, and what to do about it.
+	Warning string
 }
 
-// Place decides for each Frontend. Where Frontends compete, the earlier one wins.
+// Place decides for each Frontend. Reserved are the ports that nodes serve themselves.
+// Where Frontends compete and nothing else tells them apart, the earlier one wins.
 func Place(nodes []Node, frontends []Frontend, reserved servicespec.PortRanges) []Decision {
 	s := newScheduler(nodes, frontends, reserved)
 	s.keepHolders()
-	for _, f := range s.movers() {
-		if n := s.best(f); n != nowhere {
-			s.assign(f, n)
-		}
+	for urgency, movers := range s.movers() {
+		s.place(movers, urgency)
 	}
-	for f := range frontends {
-		s.settle(f)
-	}
-	return s.decisions
+	return s.decide()
 }

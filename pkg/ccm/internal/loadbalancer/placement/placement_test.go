@@ -1,19 +1,18 @@
 package placement
 
 import (
-	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
 func node(name string, edits ...func(*Node)) Node {
-	n := Node{Name: name, Families: IPv4, FreeSlots: 32}
+	n := Node{Name: name, Families: IPv4, FreeSlots: 32, FreeSubnetSlots: 32}
 	for _, edit := range edits {
 		edit(&n)
 	}
@@ -29,12 +28,34 @@ func frontend(port int32, edits ...func(*Frontend)) Frontend {
 }
 
 func on(name string) func(*Frontend) {
-	return func(f *Frontend) { f.Holder, f.Attached, f.Occupied = name, f.Addresses, []string{name} }
+	return func(f *Frontend) {
+		f.Holder, f.Attached, f.Occupied, f.Published = name, f.Addresses, []string{name}, true
+	}
 }
 
 func localTo(nodes ...string) func(*Frontend) {
 	return func(f *Frontend) { f.Local, f.Endpoints = true, sets.New(nodes...) }
 }
+
+func andPort(port int32) func(*Frontend) {
+	return func(f *Frontend) { f.Ports = append(f.Ports, servicespec.NewPort(port, "")) }
+}
+
+func from(ranges ...string) func(*Frontend) {
+	return func(f *Frontend) {
+		f.Sources = map[servicespec.Port][]netip.Prefix{}
+		for _, port := range f.Ports {
+			for _, text := range ranges {
+				f.Sources[port] = append(f.Sources[port], netip.MustParsePrefix(text))
+			}
+		}
+	}
+}
+
+func onSled(sled string) func(*Node) { return func(n *Node) { n.Sled = sled } }
+
+func isRouted(f *Frontend)  { f.Routed = true }
+func isSibling(f *Frontend) { f.Routed, f.Siblings = true, "web" }
 
 func isDisrupted(n *Node)    { n.Lifecycle = Disrupted }
 func isDeleting(n *Node)     { n.Lifecycle, n.Excluded = Deleting, true }
@@ -96,13 +117,58 @@ func TestPlace(t *testing.T) {
 		"of nodes that refused, the first is tried again": {
 			[]Node{node("a"), node("b")}, []Frontend{frontend(1, refusedBy("b", "a"))}, []string{"b"},
 		},
+		"a served address makes room for one that has no other node": {
+			[]Node{node("a"), node("b")}, []Frontend{frontend(1, on("a")), frontend(1, on("b"), localTo("a"))}, []string{"b", "a"},
+		},
+		"but not by going to a node that is about to go": {
+			[]Node{node("a"), node("b", isDisrupted)}, []Frontend{frontend(1, on("a")), frontend(1, localTo("a"))}, []string{"a", ""},
+		},
+		"it also makes room for one whose holder is going": {
+			[]Node{node("a", isDeleting), node("b"), node("c")},
+			[]Frontend{frontend(1, on("a"), localTo("a", "b")), frontend(1, on("b"), localTo("b", "c"))}, []string{"b", "c"},
+		},
+		"two addresses make room for one that needs both their ports": {
+			[]Node{node("a"), node("b")},
+			[]Frontend{frontend(1, on("a")), frontend(2, on("a")), frontend(1, andPort(2), localTo("a"))}, []string{"b", "b", "a"},
+		},
+		"an address gives up its slot on a full node": {
+			[]Node{node("a", func(n *Node) { n.FreeSlots = 0 }), node("b")}, []Frontend{frontend(1, on("a")), frontend(2, localTo("a"))}, []string{"b", "a"},
+		},
+		"a pending Service does not take the replacement of another's holder": {
+			[]Node{node("a", isDeleting), node("b")}, []Frontend{frontend(1), frontend(1, on("a"))}, []string{"", "b"},
+		},
+		"routed addresses share a port with each other and with a floating IP": {
+			[]Node{node("a")}, []Frontend{frontend(22, isRouted), frontend(1), frontend(1, isRouted), frontend(1, isRouted)}, []string{"a", "a", "a", "a"},
+		},
+		"each kind has its own slots": {
+			[]Node{node("a", func(n *Node) { n.FreeSlots, n.FreeSubnetSlots = 1, 1 })},
+			[]Frontend{frontend(1), frontend(2), frontend(3, isRouted), frontend(4, isRouted)}, []string{"a", "", "a", ""},
+		},
+		"a port is open to one set of source ranges on a node": {
+			[]Node{node("a")}, []Frontend{
+				frontend(1, isRouted, from("10.0.0.0/8", "192.0.2.0/24")), frontend(1, isRouted), frontend(1, from("10.0.0.0/8")),
+				frontend(1, isRouted, from("192.0.2.0/24", "10.0.0.0/8")), frontend(2, isRouted), frontend(2, isRouted, from("0.0.0.0/0")),
+			}, []string{"a", "", "", "a", "a", "a"},
+		},
+		"routed SSH avoids nodes that can be reached, and floating IPs then avoid it": {
+			[]Node{node("a", func(n *Node) { n.Reachable = true }), node("b")},
+			[]Frontend{frontend(22, isRouted), frontend(1), frontend(2), frontend(3)}, []string{"b", "a", "a", "a"},
+		},
+		"siblings take different sleds, and then different nodes": {
+			[]Node{node("a", onSled("1")), node("b", onSled("1")), node("c", onSled("2"))},
+			[]Frontend{frontend(1, isSibling), frontend(1, isSibling), frontend(1, isSibling), frontend(1, isSibling)}, []string{"a", "c", "b", ""},
+		},
+		"one of two siblings on a sled leaves it for a sled that is known": {
+			[]Node{node("a", onSled("1")), node("b", onSled("1")), node("c"), node("d", onSled("2"))},
+			[]Frontend{frontend(1, isSibling, on("a")), frontend(1, isSibling, on("b"))}, []string{"a", "d"},
+		},
 		"a serving holder is not left for a node that refused": {
 			[]Node{node("a", isDisrupted), node("b")}, []Frontend{frontend(1, on("a"), refusedBy("b"))}, []string{"a"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got []string
-			for _, decision := range Place(tc.nodes, tc.frontends, nil) {
+			for _, decision := range Place(tc.nodes, tc.frontends, reserved) {
 				got = append(got, decision.Node)
 			}
 			if diff := cmp.Diff(tc.want, got); diff != "" {
@@ -118,38 +184,9 @@ func TestUnservedFrontendCountsEveryReason(t *testing.T) {
 		node("e", func(n *Node) { n.Excluded = true }),
 	}
 	got := Place(nodes, []Frontend{frontend(443), frontend(443)}, nil)[1].Unserved
-	want := "0/5 nodes can serve ports [443/TCP]: 1 excluded from load balancers, 1 with a port taken by another Service, 2 not healthy, 1 without the IP family"
+	want := "0/5 nodes can serve ports [443/TCP]: 1 excluded from load balancers, 1 with a port taken by another Service, 2 not healthy, 1 without the IP family. " +
+		"Add a node, or give the Service a routed address (k8s.oxide/address-type: Routed)"
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
-	}
-}
-
-// BenchmarkPlace places 500 addresses, none of which has a holder, on 5,000 nodes.
-func BenchmarkPlace(b *testing.B) {
-	nodes := make([]Node, 5000)
-	for i := range nodes {
-		nodes[i] = node(fmt.Sprint("node-", i), func(n *Node) {
-			n.Labels, n.Drifted = labels.Set{"pool": fmt.Sprint(i % 10)}, i%7 == 0
-		})
-	}
-	for name, shape := range map[string]func(i int) Frontend{
-		"own ports": func(i int) Frontend { return frontend(int32(1000 + i)) },
-		"one port":  func(int) Frontend { return frontend(443) },
-		"selectors": func(i int) Frontend {
-			return frontend(443, func(f *Frontend) { f.NodeSelector = labels.SelectorFromSet(labels.Set{"pool": fmt.Sprint(i % 10)}) })
-		},
-		"local": func(i int) Frontend {
-			return frontend(443, localTo(nodes[i].Name, nodes[2*i].Name, nodes[9*i].Name))
-		},
-	} {
-		frontends := make([]Frontend, 500)
-		for i := range frontends {
-			frontends[i] = shape(i)
-		}
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				Place(nodes, frontends, nil)
-			}
-		})
 	}
 }

@@ -2,154 +2,240 @@ package placement
 
 import (
 	"cmp"
+	"iter"
+	"math"
 	"slices"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-const nowhere = -1
-
-// scheduler is a placement in the making. Throughout, f indexes Frontends and n indexes nodes.
+// scheduler is a placement in the making.
 type scheduler struct {
-	nodes     []Node
-	frontends []Frontend
-	reserved  servicespec.PortRanges
-	byName    map[string]int
-
-	// By Frontend.
-	decisions []Decision
-	holder    []int
-	// selected says whether each node matches the node selector, and is nil if there is none.
-	selected [][]bool
-
-	// By node. A Frontend that leaves a serving holder is assigned to both nodes, as it has its ports on both for a while.
-	assigned  [][]int
-	occupied  [][]int
-	freeSlots []int
-	scores    []score
+	*cluster
+	requests []*request
 }
 
 func newScheduler(nodes []Node, frontends []Frontend, reserved servicespec.PortRanges) *scheduler {
-	s := &scheduler{
-		nodes: nodes, frontends: frontends, reserved: reserved,
-		byName:    make(map[string]int, len(nodes)),
-		decisions: make([]Decision, len(frontends)),
-		holder:    make([]int, len(frontends)),
-		assigned:  make([][]int, len(nodes)),
-		occupied:  make([][]int, len(nodes)),
-		freeSlots: make([]int, len(nodes)),
-		scores:    make([]score, len(nodes)),
-		selected:  make([][]bool, len(frontends)),
+	s := &scheduler{cluster: newCluster(nodes), requests: make([]*request, len(frontends))}
+	requests, siblings := make([]request, len(frontends)), map[string][]*request{}
+	for i := range frontends {
+		s.requests[i] = &requests[i]
+		s.requests[i].init(i, &frontends[i], reserved, s.byName)
+		if key := frontends[i].Siblings; key != "" {
+			siblings[key] = append(siblings[key], s.requests[i])
+		}
 	}
-	for n := range nodes {
-		s.byName[nodes[n].Name], s.freeSlots[n], s.scores[n] = n, nodes[n].FreeSlots, scoreOf(&nodes[n])
-	}
-	bySelector := map[string][]bool{}
-	for f := range frontends {
-		if selector := frontends[f].NodeSelector; selector != nil {
-			key := selector.String()
-			if bySelector[key] == nil {
-				bySelector[key] = make([]bool, len(nodes))
-				for n := range nodes {
-					bySelector[key][n] = selector.Matches(nodes[n].Labels)
-				}
-			}
-			s.selected[f] = bySelector[key]
-		}
-		s.holder[f] = nowhere
-		if n, found := s.byName[frontends[f].Holder]; found {
-			s.holder[f] = n
-		}
-		for _, n := range slices.Compact(s.indexes(slices.Values(append([]string{frontends[f].Holder}, frontends[f].Occupied...)))) {
-			s.occupied[n] = append(s.occupied[n], f)
-		}
+	for _, r := range s.requests {
+		r.siblings = siblings[r.Siblings]
 	}
 	return s
 }
 
-// assign also counts the addresses against the node.
-func (s *scheduler) assign(f, n int) {
-	addresses := s.frontends[f].Addresses
-	if n == s.holder[f] {
-		s.freeSlots[n] += s.frontends[f].Attached
-	}
-	s.freeSlots[n] -= addresses
-	s.scores[n] += score(addresses)
-	s.put(f, n)
-}
-
-// put gives Frontend f its ports on node n.
-func (s *scheduler) put(f, n int) {
-	s.assigned[n] = append(s.assigned[n], f)
-	s.decisions[f].Node, s.decisions[f].PortBusy = s.nodes[n].Name, s.isPortBusy(f, n)
-}
-
-// keepHolders leaves every address that is served where it is. Should two clash,
-// the one that traffic already reaches through the status stays.
+// keepHolders leaves every address that is served where it is. Should two clash, the one that traffic already
+// reaches stays. Ports that have been served come before any that an edit has added.
 func (s *scheduler) keepHolders() {
-	for n, occupants := range s.occupied {
-		for _, f := range occupants {
-			if s.frontends[f].Pinned {
-				s.assigned[n] = append(s.assigned[n], f)
-				s.scores[n] += score(s.frontends[f].Addresses)
+	for _, r := range s.requests {
+		if r.Pinned {
+			pin(r)
+		}
+	}
+	held := slices.DeleteFunc(slices.Clone(s.requests), func(r *request) bool { return r.Pinned || r.holder == nil })
+	slices.SortStableFunc(held, func(a, b *request) int { return cmp.Compare(seniority(a), seniority(b)) })
+	for _, r := range held {
+		keepHolder(r)
+	}
+	for _, r := range s.requests {
+		if r.holder != nil && len(r.ports) < len(r.full.ports) {
+			openFreePorts(r)
+		}
+		if r.HolderServes && !r.Pinned {
+			r.Cause = r.shortfall()
+		}
+	}
+}
+
+// seniority orders the Frontends that have a holder; the lowest keeps a port.
+func seniority(r *request) int {
+	switch {
+	case !r.announced:
+		return math.MaxInt
+	// Where it is not known which had a port first, one with few ports keeps it: the other may have some left.
+	case r.ServedPorts == nil:
+		return len(r.ports)
+	case !slices.ContainsFunc(r.ports, func(port servicespec.Port) bool { return slices.Contains(r.ServedPorts, port) }):
+		return math.MaxInt - 1
+	}
+	return 0
+}
+
+// pin gives a Frontend its ports on every node that it occupies.
+func pin(r *request) {
+	for _, h := range r.occupied {
+		h.assigned = append(h.assigned, r)
+		h.score += score(r.Addresses)
+	}
+	if r.host, r.HolderServes = r.holder, r.holder != nil; r.holder != nil {
+		r.families |= r.Families & r.holder.Families
+	}
+}
+
+func keepHolder(r *request) {
+	h := r.holder
+	if free := portsWhere(r.ports, func(port servicespec.Port) bool { return r.portConflict(port, h.assigned) == Fits }); r.announced && len(free) > 0 {
+		r.ports = free
+	}
+	if r.Cause = cmp.Or(r.forbiddenHolder(), r.unfitHolder()); r.Cause != Fits {
+		return
+	}
+	if r.shortage(h) > 0 {
+		r.Cause = Full
+		return
+	}
+	required := r.families
+	if r.families |= r.Families & h.Families; r.shortage(h) > 0 {
+		r.families = required
+	}
+	r.HolderServes = true
+	h.room[r.kind] += r.Attached
+	r.assign(h)
+}
+
+// openFreePorts adds the ports that nobody has on any node that the Frontend occupies, as a status lists them all alike.
+func openFreePorts(r *request) {
+	r.ports = portsWhere(r.full.ports, func(port servicespec.Port) bool {
+		return slices.Contains(r.ports, port) || !slices.ContainsFunc(r.occupied, func(h *host) bool {
+			return r.hidesHostPort(h, port) || r.portConflict(port, h.occupants) != Fits
+		})
+	})
+}
+
+// urgency orders the Frontends that look for a node. Those that have been served come before those that never were,
+// so that a pending Service does not take the node that was launched to replace a holder.
+type urgency int
+
+const (
+	down urgency = iota
+	leaving
+	pending
+	improvable
+	// blocked Frontends may never get away from their holders, and must not keep a node from one that can use it.
+	blocked
+	settled
+)
+
+func urgencyOf(r *request) urgency {
+	switch {
+	case r.Pinned, r.HolderServes && r.Cause == Fits:
+		return settled
+	case r.Blocked:
+		return blocked
+	case r.HolderServes && r.Cause == BeingRemoved:
+		return leaving
+	case r.HolderServes:
+		return improvable
+	case r.holder != nil || r.Published:
+		return down
+	}
+	return pending
+}
+
+// movers yields the Frontends of each urgency, the choosiest first.
+func (s *scheduler) movers() iter.Seq2[urgency, []*request] {
+	choice := func(r *request) score { return when(!r.Local, 2) | when(r.NodeSelector == nil, 1) }
+	return func(yield func(urgency, []*request) bool) {
+		for u := range settled {
+			movers := slices.DeleteFunc(slices.Clone(s.requests), func(r *request) bool { return urgencyOf(r) != u || r.isMoving() })
+			slices.SortStableFunc(movers, func(a, b *request) int { return cmp.Compare(choice(a), choice(b)) })
+			if !yield(u, movers) {
+				return
 			}
 		}
 	}
-	for _, announced := range []bool{true, false} {
-		for f := range s.frontends {
-			frontend := &s.frontends[f]
-			if slices.Contains(frontend.Occupied, frontend.Holder) == announced && s.holder[f] != nowhere {
-				s.keepHolder(f)
+}
+
+// place finds nodes that serve the movers whole, or else as much of them as has been served.
+func (s *scheduler) place(movers []*request, u urgency) {
+	for _, r := range movers {
+		r.demand = &r.full
+	}
+	left := s.find(movers, u)
+	for _, r := range left {
+		r.demand = &r.reduced
+	}
+	s.find(slices.DeleteFunc(slices.Clone(left), func(r *request) bool { return !r.isReduced() || r.HolderServes && r.Cause != BeingRemoved }), u)
+	for _, r := range left {
+		if r.HolderServes && r.Cause == NotSelected && !r.isMoving() {
+			s.swap(r)
+		}
+	}
+}
+
+// find returns the movers for which it found no node.
+func (s *scheduler) find(movers []*request, u urgency) (left []*request) {
+	var waiting []*request
+	for _, r := range movers {
+		candidates := s.candidatesOf(r)
+		h := r.best(candidates, r.improves)
+		if h == nil && !r.HolderServes {
+			h = r.firstToRefuse(candidates)
+		}
+		switch {
+		case h != nil && carryOut(&link{request: r}, h):
+		// Another sled is not worth a second Service's connections.
+		case r.Cause == SledShared:
+			left = append(left, r)
+		default:
+			waiting = append(waiting, r)
+		}
+	}
+	return append(left, makeRoom(s.cluster, waiting, len(s.requests), u == down)...)
+}
+
+// swap lets go of a holder that is no longer selected, if only that makes room on one that is.
+func (s *scheduler) swap(r *request) {
+	r.assign(nil)
+	r.HolderServes = false
+	if len(makeRoom(s.cluster, []*request{r}, len(s.requests), false)) > 0 {
+		r.HolderServes = true
+		r.assign(r.holder)
+	}
+}
+
+// decide returns the decisions, once every Frontend that can have a node has one.
+func (s *scheduler) decide() []Decision {
+	type slots struct {
+		host *host
+		kind kind
+	}
+	arrivals := map[slots]int{}
+	for _, r := range s.requests {
+		switch {
+		case r.Pinned:
+		case r.host == nil:
+			r.Unserved = s.explain(r)
+		case r.isMoving():
+			key := slots{r.host, r.kind}
+			arrivals[key] += r.arrivals(r.host)
+			r.PortBusy = arrivals[key] > max(r.host.freeSlots(r.kind), 0)
+			for _, other := range r.awaits() {
+				other.Awaited = true
+			}
+			if r.HolderServes && r.Cause == Fits {
+				r.Cause = MakingRoom
 			}
 		}
 	}
-}
-
-func (s *scheduler) keepHolder(f int) {
-	decision, n := &s.decisions[f], s.holder[f]
-	if s.frontends[f].Pinned {
-		decision.Node, decision.HolderServes = s.nodes[n].Name, true
-		return
-	}
-	if decision.Cause = s.filterHolder(f, n); decision.Cause != Fits {
-		return
-	}
-	s.assign(f, n)
-	decision.HolderServes = true
-	if s.nodes[n].Lifecycle != Lasting {
-		decision.Cause = BeingRemoved
-	}
-}
-
-// movers returns the Frontends that look for a node: first those that are down, and of these the choosiest.
-func (s *scheduler) movers() []int {
-	var movers []int
-	for f, decision := range s.decisions {
-		if !s.frontends[f].Pinned && (!decision.HolderServes || decision.Cause == BeingRemoved) {
-			movers = append(movers, f)
+	decisions := make([]Decision, len(s.requests))
+	for i, r := range s.requests {
+		// One that found no node stays on its holder where that harms nobody, so that it serves again the moment that does.
+		if r.Unserved != "" && r.holder != nil && !r.Cause.IsClash() && r.forbiddenHolder() == Fits {
+			r.assign(r.holder)
 		}
+		if r.host != nil {
+			r.Node, r.PortBusy = r.host.Name, r.PortBusy || !r.Pinned && r.isPortBusy(r.host)
+			describe(r)
+		}
+		decisions[i] = r.Decision
 	}
-	urgency := func(f int) score {
-		frontend := &s.frontends[f]
-		return when(frontend.Blocked, 8) | when(s.decisions[f].HolderServes, 4) | when(!frontend.Local, 2) | when(frontend.NodeSelector == nil, 1)
-	}
-	slices.SortStableFunc(movers, func(x, y int) int { return cmp.Compare(urgency(x), urgency(y)) })
-	return movers
-}
-
-// isPortBusy reports whether Frontend f has yet to take its ports on node n, and another has yet to give one of them up.
-func (s *scheduler) isPortBusy(f, n int) bool {
-	return s.clashes(f, s.occupied[n]) && !slices.Contains(s.frontends[f].Occupied, s.nodes[n].Name)
-}
-
-// settle deals with a Frontend that found no node. It stays on its holder where that harms nobody,
-// so that it serves again the moment the holder does.
-func (s *scheduler) settle(f int) {
-	if s.decisions[f].Node != "" || s.frontends[f].Pinned {
-		return
-	}
-	s.decisions[f].Unserved = s.explain(f)
-	if n := s.holder[f]; n != nowhere && s.forbidden(f, n) == Fits {
-		s.put(f, n)
-	}
+	return decisions
 }

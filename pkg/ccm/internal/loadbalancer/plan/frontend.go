@@ -80,6 +80,7 @@ type Frontend struct {
 
 	// Set by Place.
 
+	request  placement.Frontend
 	Decision placement.Decision
 	// Target should have the addresses, or is nil.
 	Target *nodes.Node
@@ -104,8 +105,9 @@ type State struct {
 	Assumed string
 	// Borrowed is that of ipam.Frontend.
 	Borrowed map[string]string
-	// ServedPorts are the ports as they were when the addresses were last in place.
-	ServedPorts []servicespec.Port
+	// ServedPorts are the ports that were open when the addresses were last in place, and servedSources to whom.
+	ServedPorts   []servicespec.Port
+	servedSources map[servicespec.Port][]netip.Prefix
 	// ConfirmedProblem is the last problem of the Assignment that a fresh list has borne out.
 	ConfirmedProblem string
 	// Members is by the UID of each Service.
@@ -169,9 +171,26 @@ func (f *Frontend) ActiveMembers() []*Member {
 	return slices.DeleteFunc(slices.Clone(f.Members), func(m *Member) bool { return !m.Active })
 }
 
+// OpenPorts returns the ports that placement has not closed.
+func (f *Frontend) OpenPorts() []servicespec.Port {
+	return slices.DeleteFunc(slices.Clone(f.Spec.Ports), func(port servicespec.Port) bool { return slices.Contains(f.Decision.Closed, port) })
+}
+
+// NoteServed is for when the addresses are in place.
+func (f *Frontend) NoteServed() {
+	f.State.ServedPorts, f.State.servedSources = f.OpenPorts(), f.request.Sources
+}
+
+// Attaches reports whether an address belongs on the target. One of a family that the target lacks belongs on no node.
+func (f *Frontend) Attaches(address ipam.Address) bool {
+	return placement.FamiliesOf(address.IP)&f.Decision.ClosedFamilies == 0
+}
+
 // IsInPlace reports whether the target has every address that should serve.
 func (f *Frontend) IsInPlace() bool {
-	return f.Target != nil && !slices.ContainsFunc(f.Assignment.Serving, func(address ipam.Address) bool { return address.InstanceID != f.Target.InstanceID })
+	return f.Target != nil && !slices.ContainsFunc(f.Assignment.Serving, func(address ipam.Address) bool {
+		return address.InstanceID != f.Target.InstanceID && (f.Attaches(address) || address.InstanceID != "")
+	})
 }
 
 // CanServe reports whether there is a target that can carry the traffic. Any other is only where the addresses wait.
@@ -180,7 +199,7 @@ func (f *Frontend) CanServe() bool { return f.Target != nil && f.Decision.Unserv
 // IsMisplaced reports whether an address has to be detached or attached.
 // A target that cannot serve keeps what it has, and is given nothing: it may refuse.
 func (f *Frontend) IsMisplaced(address ipam.Address) bool {
-	return (address.InstanceID != "" || f.CanServe()) && (f.Target == nil || address.InstanceID != f.Target.InstanceID)
+	return (address.InstanceID != "" || f.CanServe() && f.Attaches(address)) && (f.Target == nil || address.InstanceID != f.Target.InstanceID)
 }
 
 // MayList keeps a port on a node from being listed, or opened, for two Frontends, wherever somebody has put an address.

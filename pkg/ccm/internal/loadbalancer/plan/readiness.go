@@ -15,20 +15,21 @@ import (
 
 // The reasons of a Service's condition, and of Events. They are the same for both kinds of address.
 const (
-	ReasonServing     = "Serving"
-	ReasonMoved       = "FloatingIPMoved"
-	ReasonInvalid     = "InvalidLoadBalancer"
-	ReasonNoAddress   = "FloatingIPUnavailable"
-	ReasonNoNode      = "NoNodeForFloatingIP"
-	ReasonMoveBlocked = "FloatingIPMoveBlocked"
-	ReasonNotAttached = "FloatingIPNotAttached"
-	ReasonStopped     = "FailedHolderStopped"
-	ReasonFirewall    = "FirewallNotUpdated"
-	ReasonPortsClosed = "PortsClosed"
-	ReasonNoCompanion = "CompanionUnavailable"
-	ReasonAddressLost = "AddressLost"
-	ReasonNotInternal = "AddressNotInternal"
-	ReasonIgnored     = "AnnotationsIgnored"
+	ReasonServing      = "Serving"
+	ReasonMoved        = "FloatingIPMoved"
+	ReasonInvalid      = "InvalidLoadBalancer"
+	ReasonNoAddress    = "FloatingIPUnavailable"
+	ReasonNoNode       = "NoNodeForFloatingIP"
+	ReasonMoveBlocked  = "FloatingIPMoveBlocked"
+	ReasonNotAttached  = "FloatingIPNotAttached"
+	ReasonStopped      = "FailedHolderStopped"
+	ReasonFirewall     = "FirewallNotUpdated"
+	ReasonNoBetterNode = "NoBetterNode"
+	ReasonPortsClosed  = "PortsClosed"
+	ReasonNoCompanion  = "CompanionUnavailable"
+	ReasonAddressLost  = "AddressLost"
+	ReasonNotInternal  = "AddressNotInternal"
+	ReasonIgnored      = "AnnotationsIgnored"
 )
 
 // Readiness is one Frontend's part in a Service's condition. The zero value is that of one that has not been synced.

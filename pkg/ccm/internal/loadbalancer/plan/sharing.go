@@ -187,7 +187,6 @@ func (g *group) sharedSpec(leader *Member) servicespec.Spec {
 	if merged.Requests == nil {
 		merged.Requests = oneOfEachFamily(families)
 	}
-	merged.SourceRanges = g.sources()
 	return merged
 }
 
@@ -198,18 +197,6 @@ func oneOfEachFamily(requests []servicespec.Request) (some []servicespec.Request
 		}
 	}
 	return some
-}
-
-// sources are for placement, which has one list for a Frontend. Where the sharers differ, it is a list that
-// is equal to that of no Service by itself.
-func (g *group) sources() []netip.Prefix {
-	sources := g.leader().Spec.SourceRanges
-	for _, m := range g.members {
-		if !slices.Equal(m.Spec.SourceRanges, g.leader().Spec.SourceRanges) {
-			sources = slices.Concat(sources, m.Spec.SourceRanges, []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 32)})
-		}
-	}
-	return sources
 }
 
 // wantsFamily reports whether a sharer should show an address. Another may have asked for a second family.

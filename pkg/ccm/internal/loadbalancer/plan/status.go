@@ -108,7 +108,7 @@ func (f *Frontend) entries(m *Member) (addresses []ipam.Address, private []netip
 		}
 	}
 	for _, address := range f.Assignment.Serving {
-		if f.State.Move.announced != "" && !address.Routed {
+		if f.State.Move.announced != "" && !address.Routed && f.Attaches(address) {
 			private = addPrivateIPs(private, f.Target, address.IP)
 		}
 	}

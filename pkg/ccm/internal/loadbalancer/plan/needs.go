@@ -1,0 +1,50 @@
+package plan
+
+import (
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+)
+
+// NeedNodes returns the placed Frontends that a node should be kept or added for, and how many floating IPs a node holds.
+// One with no address needs none. Nor does an empty node help a Local one, so that only keeps the node that it has.
+func NeedNodes(active []*Frontend) (needy []placement.Frontend, slots int) {
+	for _, f := range active {
+		if request := f.request; request.Addresses > 0 && (!request.Local || f.Decision.Unserved == "") {
+			if request.Local {
+				request.Ports = f.OpenPorts()
+			}
+			needy = append(needy, request)
+		}
+	}
+	if slots = oxide.MaxExternalIPs; len(active) > 0 {
+		for _, node := range active[0].Nodes.Nodes {
+			slots = min(slots, node.Slots)
+		}
+	}
+	return needy, slots
+}
+
+// ServedBy returns, by node, the Services that would be cut off if it went: it serves them, or is being given them.
+func ServedBy(active []*Frontend) map[string]handover.Services {
+	served := map[string]handover.Services{}
+	add := func(f *Frontend, node *nodes.Node) {
+		for _, m := range f.ActiveMembers() {
+			service := handover.Service{Namespace: m.Service.Namespace, Name: m.Service.Name}
+			if f.Spec.Local {
+				service.Pods = f.podSelector
+			}
+			served[node.Name] = append(served[node.Name], service)
+		}
+	}
+	for _, f := range active {
+		if f.CanServe() {
+			add(f, f.Target)
+		}
+		if f.Graceful && f.Holder != f.Target {
+			add(f, f.Holder)
+		}
+	}
+	return served
+}
