@@ -71,7 +71,7 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
 	})
 	provider.Terminator.Kept = healer.Keeper.Kept
-	core, err := coreControllers(ctx, op, provider, healer)
+	core, err := coreControllers(ctx, op, s, provider, healer)
 	if err != nil {
 		return err
 	}
@@ -103,8 +103,11 @@ func overlays(ctx context.Context, op *karpenter.Operator) offering.Overlays {
 	return op.InstanceTypeStore
 }
 
-func coreControllers(ctx context.Context, op *karpenter.Operator, provider *cloudprovider.CloudProvider, healer *health.Controller) ([]controller.Controller, error) {
-	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(healer.Keeper.Decorate(provider), op.GetClient()))
+func coreControllers(ctx context.Context, op *karpenter.Operator, s *settings, provider *cloudprovider.CloudProvider, healer *health.Controller) ([]controller.Controller, error) {
+	handover := corepatch.NewHandover(corepatch.HandoverConfig{
+		HandoverSettings: s.handover, Kube: op.GetClient(), Recorder: op.EventRecorder, Clock: op.Clock, Registerer: metrics.Registry,
+	})
+	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(handover.CloudProvider(healer.Keeper.Decorate(provider)), op.GetClient()))
 	overlaid := provider.WithOverlays(measured)
 	matcher, err := nodehealth.NewRepairPolicyMatcher(ctx, overlaid)
 	if err != nil {
@@ -117,7 +120,7 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, provider *clou
 	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
 	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
 	kube = corepatch.ShortenClaims(corepatch.DropInventedLabels(kube), overlaid)
-	kube = corepatch.ApproveDeletions(kube, healer.Approve)
+	kube = corepatch.ApproveDeletions(handover.Client(kube), healer.Approve)
 	// The guard sees each pod as it is planned, so that it can tell a node on the wrong sled.
 	guard := launchloop.NewGuard(op.GetClient(), cluster, op.Clock, metrics.Registry)
 	kube = corepatch.WithholdPods(corepatch.PlanSleds(corepatch.CountDaemonSets(kube, cluster), op.Clock), guard)

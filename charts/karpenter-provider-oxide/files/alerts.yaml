@@ -127,6 +127,12 @@ groups:
         annotations:
           summary: Another live cluster has this cluster's ID.
           description: Nothing is collected, and no address leaves a running instance. Shut the copy down, or give it its own OXIDE_CLUSTER_ID.
+      - alert: OxideHandoverTimedOut
+        expr: sum(increase(oxide_handover_timeouts_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node was removed while it still served a load balancer.
+          description: Its NodeClaim's Event HandoverTimedOut names the Services, and their Events say what they need.
       - alert: OxideResourcesStuck
         expr: max(oxide_stuck_resources) > 0
         for: 10m

@@ -21,6 +21,7 @@ flags:
 - feature-gates
 - gc-grace-period
 - gc-report-only
+- handover-timeout
 - health-probe-port
 - hold-returned-node-for
 - ignore-dra-requests

@@ -136,6 +136,19 @@ func TestAHolderIsStoppedOnceItsAddressHasMovedOrTimeIsUp(t *testing.T) {
 	}
 }
 
+func TestTheHolderOfARoutedAddressGetsTheSameTime(t *testing.T) {
+	f := newFixture(t)
+	claim := f.launch(f.claim("4-16"))
+	_, err := f.Rack.AddExternalSubnet(rack.ExternalSubnetSpec{Name: "web", PrefixLength: 32, Instance: f.instanceOf(claim).ID})
+	f.must(err)
+	for range 3 {
+		f.deleteStep(claim)
+	}
+	want(t, "stops while it holds the address", f.requests("instance_stop"), 0)
+	f.deleteStep(claim)
+	want(t, "stops", f.requests("instance_stop"), 1)
+}
+
 func TestAnInstanceOnASilentSledIsReportedAndTriedAgain(t *testing.T) {
 	f := newFixture(t)
 	claim := f.launch(f.claim("4-16"))

@@ -92,7 +92,7 @@ func (t *Terminator) remove(ctx context.Context, owner ownership.Mark, instanceI
 	return t.removeDisks(ctx, owner)
 }
 
-// handedOver reports whether an instance holds no floating IP, or has been given long enough to lose it.
+// handedOver reports whether an instance holds no floating IP or subnet, or has been given long enough to lose it.
 func (t *Terminator) handedOver(ctx context.Context, instanceID string) bool {
 	began, waiting := t.handovers.Get(instanceID)
 	if !waiting {
@@ -106,7 +106,11 @@ func (t *Terminator) handedOver(ctx context.Context, instanceID string) bool {
 	ctx, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
 	held, err := t.inventory.FloatingIPs.Select(ctx, pollAge, func(ip oxide.FloatingIP) bool { return ip.InstanceID == instanceID })
-	return err == nil && len(held) == 0
+	if err != nil || len(held) > 0 {
+		return false
+	}
+	routed, err := t.inventory.ExternalSubnets.Select(ctx, pollAge, func(subnet oxide.ExternalSubnet) bool { return subnet.InstanceID == instanceID })
+	return err == nil && len(routed) == 0
 }
 
 func (t *Terminator) find(ctx context.Context, owner ownership.Mark, instanceID string) (instance oxide.Instance, found bool, err error) {
