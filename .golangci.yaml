@@ -110,7 +110,7 @@ linters:
               desc: a controller uses neither another controller nor Karpenter's interface
         # The CCM's layers.
         ccm-decisions-are-pure:
-          files: ["**/loadbalancer/plan/*.go", "**/loadbalancer/ipam/*.go", "**/loadbalancer/placement/*.go", "**/pkg/internal/servicespec/*.go", "**/pkg/internal/firewallrules/*.go", "!$test"]
+          files: ["**/loadbalancer/plan/*.go", "**/loadbalancer/ipam/*.go", "**/loadbalancer/placement/*.go", "**/loadbalancer/proxy/haproxy/*.go", "**/pkg/internal/servicespec/*.go", "**/pkg/internal/firewallrules/*.go", "!$test"]
           deny:
             - pkg: k8s.io/client-go
               desc: decisions are pure, with values in and values out
@@ -125,6 +125,8 @@ linters:
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection
               desc: decisions are pure, with values in and values out
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder
+              desc: decisions are pure, with values in and values out
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/proxy$
               desc: decisions are pure, with values in and values out
         ccm-ipam-and-placement-are-leaves:
           files: ["**/loadbalancer/ipam/*.go", "**/loadbalancer/placement/*.go", "!$test"]
@@ -145,6 +147,8 @@ linters:
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection
               desc: only the load balancer knows of Frontends and their addresses
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder
+              desc: only the load balancer knows of Frontends and their addresses
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/proxy
               desc: only the load balancer knows of Frontends and their addresses
         ccm-collection-knows-no-kind-of-address:
           files: ["**/loadbalancer/garbagecollection/*.go", "!$test"]

@@ -23,7 +23,7 @@ TAGS := e2e,conformance,real,guest,bench,image
 # Each go command already uses every core.
 .NOTPARALLEL:
 .PHONY: help build demo demo-real node-image check-real real-inputs \
-	test test-unit test-e2e test-rack test-real test-real-short test-datapath test-guest conformance bench \
+	test test-unit test-e2e test-rack test-real test-real-short test-datapath test-guest test-haproxy conformance bench bench-proxy \
 	lint vet generate verify presubmit image push dist clean FORCE
 
 help: ## List the targets
@@ -79,7 +79,7 @@ test-rack: ## Run the rack's behaviour tests against OXIDE_HOST, in a scratch pr
 
 TEST_REAL = go test -tags real -count 1 -v -timeout 90m ./test/real -run
 
-test-real: real-inputs .cache/released/layer.tar ## Run the product as pods on real kubelets, under load; RUN selects tests (needs root)
+test-real: real-inputs .cache/released/layer.tar .cache/echo/layer.tar ## Run the product as pods on real kubelets, under load; RUN selects tests (needs root)
 	$(TEST_REAL) '$(RUN)'
 
 test-real-short: real-inputs ## The part of test-real that CI runs: the install guide, and the data path
@@ -87,6 +87,16 @@ test-real-short: real-inputs ## The part of test-real that CI runs: the install 
 
 test-datapath: real-inputs ## The part of test-real that sends packets through both modes of kube-proxy
 	$(TEST_REAL) DataPath
+
+bench-proxy: real-inputs ## Measure the proxy beside no proxy and a hand-tuned HAProxy (needs root and wrk)
+	$(TEST_REAL) Throughput -throughput-rounds 7
+
+test-haproxy: ## Run the proxy's configuration and script on every HAProxy that Debian has, oldest to newest
+	HAPROXY_DIRS=$$(hack/haproxy-versions.sh .cache/haproxy) go test -count 1 ./pkg/ccm/internal/loadbalancer/proxy/haproxy
+
+.cache/echo/layer.tar: test/real/echo/main.go
+	CGO_ENABLED=0 go build -o $(@D)/echo ./test/real/echo
+	chmod 755 $(@D)/echo && tar -cf $@ -C $(@D) echo
 
 .cache/released/layer.tar: hack/build-released.sh
 	hack/build-released.sh $(@D)

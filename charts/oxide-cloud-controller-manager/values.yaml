@@ -48,6 +48,14 @@ placeholders:
   # Run tiny pods that make Karpenter keep one node for each Service that wants the same port.
   enabled: true
 
+proxy:
+  # Namespaces whose Services may ask for a proxy. Each must exist, and the CCM gets a role there that can run pods.
+  namespaces: []
+  # HAProxy 2.2 or later, with bash, as in the official images that are not Alpine's. `registry` is not put before it.
+  image: haproxy:3.2
+  # Secrets for pulling it, each a name or `{name: …}`. They must be in each of those namespaces.
+  imagePullSecrets: []
+
 # Host port for probes and metrics, over HTTPS. It is not the usual 10258, so that a pod can start beside Oxide's own.
 port: 10268
 

@@ -77,6 +77,7 @@ func (c *Cluster) StartCCM(ctx context.Context, extra Extra) error {
 		"--kubeconfig=" + kubeconfig,
 		"--cloud-provider=oxide",
 		"--leader-elect=false",
+		"--proxy-namespaces=" + metav1.NamespaceDefault,
 		"--bind-address=127.0.0.1",
 		fmt.Sprint("--secure-port=", port),
 		"--authorization-always-allow-paths=/healthz,/metrics,/debug/pprof/*",

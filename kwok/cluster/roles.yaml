@@ -558,6 +558,36 @@ rules:
 ---
 # Source: oxide-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "oxide-sim-oxide-cloud-controller-manager:proxies"
+  namespace: "default"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.2.0
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, create, update, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [list, create, update, delete]
+  # An annotation makes the kubelet deliver a new configuration at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # The kubelet's Events say which Secret is missing.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: "oxide-sim-oxide-cloud-controller-manager:leader"
@@ -619,6 +649,23 @@ metadata:
     app.kubernetes.io/name: oxide-cloud-controller-manager
     app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:placeholders"}
+subjects:
+  - kind: ServiceAccount
+    name: "oxide-sim-oxide-cloud-controller-manager"
+    namespace: "kube-system"
+---
+# Source: oxide-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "oxide-sim-oxide-cloud-controller-manager:proxies"
+  namespace: "default"
+  labels:
+    app.kubernetes.io/instance: oxide-sim
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: oxide-cloud-controller-manager
+    app.kubernetes.io/version: 0.2.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "oxide-sim-oxide-cloud-controller-manager:proxies"}
 subjects:
   - kind: ServiceAccount
     name: "oxide-sim-oxide-cloud-controller-manager"

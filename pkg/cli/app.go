@@ -6,10 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +22,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/undecodable"
 )
 
@@ -55,6 +60,28 @@ func newApp(version string, streams genericiooptions.IOStreams) *app {
 }
 
 func (a *app) dialKubeconfig(timeout time.Duration) (client.Client, error) {
+	config, err := a.kubeconfig(timeout)
+	if err != nil {
+		return nil, err
+	}
+	config.Wrap(undecodable.Filter)
+	return client.New(config, client.Options{})
+}
+
+// proxyStats goes through the API server, as pods cannot be reached from where the plugin runs.
+func (a *app) proxyStats(ctx context.Context, pod *corev1.Pod) ([]byte, error) {
+	config, err := a.kubeconfig(optionalKubeTimeout)
+	if err != nil {
+		return nil, err
+	}
+	core, err := coreclient.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return core.Pods(pod.Namespace).ProxyGet("http", pod.Name, strconv.Itoa(servicespec.ProxyStatsPort), "/stats;csv", nil).DoRaw(ctx)
+}
+
+func (a *app) kubeconfig(timeout time.Duration) (*rest.Config, error) {
 	loader := a.kubeFlags.ToRawKubeConfigLoader()
 	// The loader would fall back on a server at localhost:8080.
 	if raw, err := loader.RawConfig(); err == nil && len(raw.Clusters) == 0 && *a.kubeFlags.APIServer == "" && !inPod() {
@@ -69,8 +96,7 @@ func (a *app) dialKubeconfig(timeout time.Duration) (client.Client, error) {
 	}
 	config.Timeout, config.QPS, config.Burst = cmp.Or(config.Timeout, timeout), kubeQPS, kubeQPS
 	config.UserAgent = "kubectl-oxide/" + a.version
-	config.Wrap(undecodable.Filter)
-	return client.New(config, client.Options{})
+	return config, nil
 }
 
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }

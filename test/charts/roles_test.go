@@ -34,6 +34,7 @@ func TestDangerousRightsStayInTheirNamespaces(t *testing.T) {
 	providers := release{chart: provider, namespace: "own"}.render(t)
 	ccms := release{chart: ccm, namespace: "own"}.render(t)
 	withoutPlaceholders := release{chart: ccm, values: "placeholders: {enabled: false}"}.render(t)
+	withProxies := release{chart: ccm, namespace: "own", values: "proxy: {namespaces: [shop, blog]}"}.render(t)
 	for name, test := range map[string]struct{ got, want []string }{
 		"the provider reads Secrets":          {providers.grants(t, "get", "secrets"), []string{"kube-system", "own"}},
 		"the provider lists Secrets":          {providers.grants(t, "list", "secrets"), []string{"kube-system"}},
@@ -41,6 +42,8 @@ func TestDangerousRightsStayInTheirNamespaces(t *testing.T) {
 		"the provider creates Nodes":          {providers.grants(t, "create", "nodes"), nil},
 		"the CCM reads Secrets":               {slices.Concat(ccms.grants(t, "get", "secrets"), ccms.grants(t, "list", "secrets")), nil},
 		"the CCM creates Deployments":         {ccms.grants(t, "create", "deployments"), []string{"own"}},
+		"it does so with proxies":             {withProxies.grants(t, "create", "deployments"), []string{"blog", "own", "shop"}},
+		"it reads Secrets with proxies":       {slices.Concat(withProxies.grants(t, "get", "secrets"), withProxies.grants(t, "list", "secrets")), nil},
 		"it does so without the placeholders": {withoutPlaceholders.grants(t, "create", "deployments"), nil},
 	} {
 		if diff := cmp.Diff(test.want, test.got); diff != "" {

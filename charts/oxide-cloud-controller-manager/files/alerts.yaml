@@ -85,3 +85,10 @@ groups:
         annotations:
           summary: The CCM cannot write the VPC's firewall rules.
           description: Its Oxide user needs the project role collaborator.
+      - alert: OxideProxyNotReady
+        expr: max(oxide_proxied_services{state="not_ready"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A Service's proxy does not do all that its annotations ask, and ports that ask for TLS may be closed.
+          description: Run kubectl oxide status. The Service's condition k8s.oxide/ProxyReady names the fix.

@@ -125,6 +125,9 @@ flags:
 - port-placeholders
 - private-address
 - profiling
+- proxy-image
+- proxy-image-pull-secrets
+- proxy-namespaces
 - requestheader-allowed-names
 - requestheader-client-ca-file
 - requestheader-extra-headers-prefix

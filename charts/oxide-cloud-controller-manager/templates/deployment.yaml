@@ -35,6 +35,16 @@ spec:
             {{- with include "ccm.pullSecrets" . }}
             - {{ print "--placeholder-image-pull-secrets=" . | quote }}
             {{- end }}
+            {{- $proxy := .Values.proxy | default dict }}
+            {{- with $proxy.namespaces }}
+            - {{ print "--proxy-namespaces=" (join "," .) | quote }}
+            {{- with $proxy.image }}
+            - {{ print "--proxy-image=" . | quote }}
+            {{- end }}
+            {{- with include "ccm.pullSecrets" (dict "Values" $proxy) }}
+            - {{ print "--proxy-image-pull-secrets=" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- with include "ccm.flags" . }}
             {{- trim . | nindent 12 }}
             {{- end }}

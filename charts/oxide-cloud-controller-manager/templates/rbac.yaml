@@ -91,3 +91,25 @@ rules:
     resources: [deployments]
     verbs: [list, create, update, delete]
 {{- end }}
+{{- range (.Values.proxy | default dict).namespaces }}
+---
+{{ include "ccm.role" (dict "root" $ "name" (print $name ":proxies") "namespace" .) }}
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, create, update, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [list, create, update, delete]
+  # An annotation makes the kubelet deliver a new configuration at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # The kubelet's Events say which Secret is missing.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+{{- end }}

@@ -16,6 +16,12 @@ import (
 // Policy is how a proxy chooses a pod.
 type Policy int
 
+var policyNames = []string{"RoundRobin", "LeastConnections", "IPHash"}
+
+func (p Policy) String() string { return policyNames[p] }
+
+func (p Policy) choice() choice[Policy] { return choice[Policy]{p.String(), p} }
+
 // The policies.
 const (
 	RoundRobin Policy = iota
@@ -85,8 +91,7 @@ func readProxy(p *parser) *Proxy {
 	p.read(BackendProtocol, into(&proxy.HTTP, oneOf(choice[bool]{"TCP", false}, choice[bool]{"HTTP", true})))
 	p.read(ProxyProtocol, into(&proxy.ProxyProtocol, oneOf(choice[int]{"1", 1}, choice[int]{"2", 2})))
 	p.read(IdleTimeout, into(&proxy.IdleTimeout, durationFrom(time.Second)))
-	p.read(BalancingPolicy, into(&proxy.Policy,
-		oneOf(choice[Policy]{"RoundRobin", RoundRobin}, choice[Policy]{"LeastConnections", LeastConnections}, choice[Policy]{"IPHash", IPHash})))
+	p.read(BalancingPolicy, into(&proxy.Policy, oneOf(RoundRobin.choice(), LeastConnections.choice(), IPHash.choice())))
 	p.read(HealthCheckInterval, into(&proxy.Check.Interval, durationFrom(100*time.Millisecond)))
 	p.read(HealthCheckTimeout, into(&proxy.Check.Timeout, durationFrom(100*time.Millisecond)))
 	p.read(HealthCheckRetries, into(&proxy.Check.Retries, numberUpTo(100)))
@@ -195,6 +200,9 @@ func parsePath(text string) (string, error) {
 	return text, nil
 }
 
+// plainQuantity has no exponent, on a long one of which Kubernetes' parser would work for hours.
+var plainQuantity = regexp.MustCompile(`^[0-9]{1,12}(\.[0-9]{1,3})?(m|k|M|G|T|Ki|Mi|Gi|Ti)?$`)
+
 func parseResources(text string) (corev1.ResourceRequirements, error) {
 	none, r := corev1.ResourceRequirements{}, corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
 	for item := range strings.SplitSeq(text, ",") {
@@ -206,7 +214,7 @@ func parseResources(text string) (corev1.ResourceRequirements, error) {
 			key = strings.TrimPrefix(key, "requests.")
 		}
 		name := corev1.ResourceName(key)
-		quantity, err := resource.ParseQuantity(strings.TrimSpace(value))
+		quantity, err := resource.ParseQuantity(plainQuantity.FindString(strings.TrimSpace(value)))
 		if err != nil || quantity.Sign() <= 0 || (name != corev1.ResourceCPU && name != corev1.ResourceMemory) {
 			return none, fmt.Errorf("%q is not a request or a limit: write them as in cpu=500m,memory=256Mi,limits.memory=1Gi", strings.TrimSpace(item))
 		}

@@ -48,3 +48,10 @@ const (
 	// ProxyStatsPort is where a proxy's pod serves /metrics, /stats and /ready.
 	ProxyStatsPort = 8404
 )
+
+// The reasons for which ProxyCondition is false, beside a mistake in the Service. All but the first are also Warning Events.
+const (
+	ReasonProxyStarting    = "ProxyStarting"
+	ReasonSecretUnusable   = "ProxySecretUnusable"
+	ReasonProxyUnavailable = "ProxyUnavailable"
+)

@@ -77,6 +77,7 @@ func TestProxyMistakesNameTheFix(t *testing.T) {
 		{HealthCheckPath, "/a'$HOME'", "percent-encode"},
 		{ProxyReplicas, "-1", "from 1 to 64"},
 		{ProxyResources, "large", "cpu=500m,memory=256Mi"},
+		{ProxyResources, "cpu=1e999999999,limits.cpu=1", "cpu=500m,memory=256Mi"},
 		{ProxyResources, "cpu=2,limits.cpu=1", "below its request"},
 	} {
 		spec, err := Parse(proxied(map[Annotation]string{c.key: c.value}))
@@ -102,7 +103,7 @@ func TestPortsThatAskForTLSAreKnownDespiteMistakes(t *testing.T) {
 func TestOraclesAnnotationsAreInTheDocsBesideOurs(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/proxy.md")
 	if err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	for theirs, ours := range oracleProxyAnnotations {
 		if !slices.ContainsFunc(strings.Split(string(page), "\n"), func(row string) bool {

@@ -10,6 +10,7 @@ import (
 )
 
 type metrics struct {
+	proxiesReady, proxiesNotReady       prometheus.Gauge
 	moves                               *prometheus.CounterVec
 	failover                            prometheus.Histogram
 	serving, unserved, blocked, suspect prometheus.Gauge
@@ -28,11 +29,17 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		Name: "oxide_load_balancer_addresses",
 		Help: "Addresses of LoadBalancer Services, by type: FloatingIP or Routed. Each attached floating IP takes one of the rack's NAT entries.",
 	}, []string{"type"})
+	proxies := factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "oxide_proxied_services",
+		Help: "Services that ask for a proxy, by whether it does all that they ask: ready or not_ready.",
+	}, []string{"state"})
 	m := &metrics{
-		floating: kinds.WithLabelValues(servicespec.FloatingIPType.String()),
-		routed:   kinds.WithLabelValues(servicespec.RoutedType.String()),
-		serving:  states.WithLabelValues("serving"),
-		unserved: states.WithLabelValues("unserved"),
+		proxiesReady:    proxies.WithLabelValues("ready"),
+		proxiesNotReady: proxies.WithLabelValues("not_ready"),
+		floating:        kinds.WithLabelValues(servicespec.FloatingIPType.String()),
+		routed:          kinds.WithLabelValues(servicespec.RoutedType.String()),
+		serving:         states.WithLabelValues("serving"),
+		unserved:        states.WithLabelValues("unserved"),
 		moves: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "oxide_floating_ip_moves_total",
 			Help: "Moves of a Service's addresses, by reason: planned, failover, or repair of addresses that had no holder.",
@@ -71,11 +78,12 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 
 // measure sets the gauges from the active Frontends.
 func (m *metrics) measure(frontends []*plan.Frontend, suspect bool) {
-	var services, serving, blocked, all, routed float64
+	var services, serving, blocked, all, routed, proxied, proxyProblems float64
 	for _, f := range frontends {
 		for _, member := range f.ActiveMembers() {
 			if blocked += oneIf(f.State.Move.Phase == plan.Blocked); f.Index == 0 {
 				services++
+				proxied, proxyProblems = proxied+oneIf(member.ProxyCondition != nil), proxyProblems+oneIf(member.ProxyProblem() != nil)
 				serving += oneIf(meta.IsStatusConditionTrue(member.Service.Status.Conditions, servicespec.ReadyCondition))
 			}
 		}
@@ -86,6 +94,8 @@ func (m *metrics) measure(frontends []*plan.Frontend, suspect bool) {
 	}
 	m.floating.Set(all - routed)
 	m.routed.Set(routed)
+	m.proxiesReady.Set(proxied - proxyProblems)
+	m.proxiesNotReady.Set(proxyProblems)
 	m.serving.Set(serving)
 	m.unserved.Set(services - serving)
 	m.blocked.Set(blocked)

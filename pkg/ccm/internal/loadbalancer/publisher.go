@@ -126,6 +126,7 @@ func (p *publisher) withdraw(ctx context.Context, service *corev1.Service) error
 		current, err := services.Get(ctx, service.Name, metav1.GetOptions{})
 		if err == nil && current.UID == service.UID && current.Spec.LoadBalancerClass == nil {
 			meta.RemoveStatusCondition(&current.Status.Conditions, servicespec.ReadyCondition)
+			meta.RemoveStatusCondition(&current.Status.Conditions, servicespec.ProxyCondition)
 			current.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 			_, err = services.UpdateStatus(ctx, current, metav1.UpdateOptions{})
 		}

@@ -39,6 +39,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/ipam"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/plan"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/proxy"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/nodes"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/clone"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
@@ -73,13 +74,15 @@ type Reconciler struct {
 	poller       *poller
 	placeholders *placeholder.Controller
 	annotator    *nodes.Annotator
+	router       *proxy.Router
+	proxies      *proxy.Writer
 	collector    *garbagecollection.Collector
 	loans        *garbagecollection.Loans
 	clones       *clone.Detector
 	metrics      *metrics
 	syncs        sync.WaitGroup
 
-	wake, wakePlaceholders, wakeLoans, wakeAnnotator signal
+	wake, wakePlaceholders, wakeLoans, wakeAnnotator, wakeProxies signal
 
 	// mu is held while planning, so that no sync ends unseen between reading the caches and starting the next.
 	// It is never held across a request.
@@ -98,8 +101,8 @@ type Reconciler struct {
 func New(cfg Config) (*Reconciler, error) {
 	r := &Reconciler{
 		Config: cfg, wake: newSignal(), wakePlaceholders: newSignal(), wakeLoans: newSignal(), wakeAnnotator: newSignal(),
-		metrics: newMetrics(cfg.Registerer),
-		queue:   queue{}, waiters: waiters{}, services: serviceCache{cfg.Services.Lister(), map[types.UID]writtenService{}},
+		wakeProxies: newSignal(), metrics: newMetrics(cfg.Registerer),
+		queue: queue{}, waiters: waiters{}, services: serviceCache{cfg.Services.Lister(), map[types.UID]writtenService{}},
 		addresses:    addresses.New(cfg.Inventory),
 		firewall:     firewall.New(cfg.Inventory.Client, cfg.Clock, cfg.Registerer),
 		annotator:    &nodes.Annotator{Kube: cfg.Kube, Lister: cfg.Nodes.Lister()},
@@ -107,6 +110,8 @@ func New(cfg Config) (*Reconciler, error) {
 	}
 	r.tracker = nodes.NewTracker(nodes.NewWatches(cfg.Kube, cfg.Dynamic, cfg.Clock, r.wake.raise), cfg.Nodes.Lister(), cfg.Inventory, cfg.Cluster.ID)
 	r.poller = &poller{inventory: cfg.Inventory, addresses: r.addresses, tracker: r.tracker, clock: cfg.Clock, wake: newSignal(), learned: r.wake}
+	r.proxies = &proxy.Writer{Settings: cfg.Proxies, Kube: cfg.Kube, Clock: cfg.Clock, Reported: r.wake.raise}
+	r.router = proxy.NewRouter(r.proxies, cfg.Services.Lister(), cfg.Nodes.Lister(), r.tracker.Endpoints, r.wake.raise)
 	r.clones = newCloneDetector(r)
 	r.collector = &garbagecollection.Collector{
 		ClusterID: r.Cluster.ID, GracePeriod: r.GCGracePeriod, ReportOnly: r.GCReportOnly, Clock: r.Clock,
@@ -134,6 +139,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	loops.Go(func() { repeat(ctx, r.Clock, nil, r.collector.Collect) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.wakeLoans, r.loans.Sync) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.wakeAnnotator, r.annotator.Sync) })
+	loops.Go(func() { repeat(ctx, r.Clock, r.wakeProxies, r.proxies.Sync) })
 	loops.Go(func() { _ = r.clones.Start(ctx) })
 	if r.Placeholders.Enabled {
 		loops.Go(func() { repeat(ctx, r.Clock, r.wakePlaceholders, r.placeholders.Sync) })
@@ -150,12 +156,16 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 	// A cluster with no load balancer pays for no watch and no poll.
 	needed := slices.ContainsFunc(services, plan.MayHaveAddresses)
 	var frontends []*plan.Frontend
+	var proxies []*proxy.Proxy
 	r.doubts = nil
 	if r.poller.setNeeded(needed); needed {
-		if r.tracker.Start(ctx); !r.tracker.HasHosts() || !r.tracker.HasSynced() || !r.clones.HasSynced() {
+		if r.tracker.Start(ctx); !r.router.Start(ctx, services) || !r.tracker.HasHosts() || !r.tracker.HasSynced() || !r.clones.HasSynced() {
 			return tick
 		}
-		frontends = r.plan(services)
+		frontends, proxies = r.plan(services)
+	}
+	if r.proxies.Want(proxies) {
+		r.wakeProxies.raise()
 	}
 	busy, active := r.queue.keepOnly(frontends), activeOf(frontends)
 	r.metrics.measure(active, needed && r.silence.Suspect)
@@ -180,15 +190,16 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 }
 
 // plan goes through the steps of package plan. The caller holds the mutex.
-func (r *Reconciler) plan(services []*corev1.Service) []*plan.Frontend {
+func (r *Reconciler) plan(services []*corev1.Service) ([]*plan.Frontend, []*proxy.Proxy) {
 	frontends, addresses := r.frontends(services)
 	snapshot, active := r.assign(frontends, addresses), activeOf(frontends)
+	proxies := r.router.Route(frontends)
 	r.silence = r.silence.Next(snapshot.Nodes, r.Clock.Now())
 	plan.Place(frontends, snapshot, r.silence, r.reserved, r.Clock.Now())
 	plan.Close(active)
 	plan.Withhold(active, r.clones.Detected(), clone.Verdict, r.Clock.Now())
 	r.doubts = cloneDoubts(active, snapshot, r.Clock.Now())
-	return frontends
+	return frontends, proxies
 }
 
 func activeOf(frontends []*plan.Frontend) []*plan.Frontend {
@@ -216,7 +227,7 @@ func (r *Reconciler) isShown(ip netip.Addr) bool {
 // frontends returns the Frontends of Services, and the addresses that they were made from. The caller holds the mutex.
 func (r *Reconciler) frontends(services []*corev1.Service) ([]*plan.Frontend, []ipam.Address) {
 	addresses, cluster := r.addresses.Cached(), r.Cluster
-	cluster.Companions = r.PrivateAddress == Companion
+	cluster.Companions, cluster.ProxyNamespaces = r.PrivateAddress == Companion, r.Proxies.Namespaces
 	cluster.OnlyCompanions = cluster.Companions && runsCilium(r.Nodes.Lister())
 	return plan.Group(cluster, membersOf(services, r.tracker.Endpoints), addresses, r.queue.stateOf), addresses
 }

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/proxy"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
@@ -29,6 +30,7 @@ type Settings struct {
 	NodePortRange      string
 	StopFailedHolders  bool
 	Placeholders       placeholder.Settings
+	Proxies            proxy.Settings
 	GCGracePeriod      time.Duration
 	GCReportOnly       bool
 }
@@ -68,6 +70,7 @@ func DefaultSettings(image string) Settings {
 		},
 		NodePortRange: "30000-32767",
 		Placeholders:  placeholder.Settings{Enabled: true, Image: image, Namespace: cmp.Or(os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)},
+		Proxies:       proxy.Settings{Image: proxy.DefaultImage},
 		GCGracePeriod: 5 * time.Minute,
 	}
 }
@@ -96,6 +99,7 @@ func (s *Settings) AddFlags(fs *pflag.FlagSet) {
 		"The Secrets with which placeholder pods pull their image.")
 	fs.StringVar(&s.Placeholders.Namespace, "placeholder-namespace", s.Placeholders.Namespace,
 		"The namespace of placeholder pods. POD_NAMESPACE sets the default.")
+	s.Proxies.AddFlags(fs)
 	fs.DurationVar(&s.GCGracePeriod, "gc-grace-period", s.GCGracePeriod,
 		"How long an address or firewall rule must have been without its Service before it is collected.")
 	fs.BoolVar(&s.GCReportOnly, "gc-report-only", s.GCReportOnly, "Report addresses and firewall rules whose Service is gone, but do not delete them.")
@@ -104,7 +108,7 @@ func (s *Settings) AddFlags(fs *pflag.FlagSet) {
 // Validate reports every mistake together.
 func (s Settings) Validate() error {
 	_, err := s.reservedPorts()
-	errs := []error{err}
+	errs := []error{err, s.Proxies.Validate()}
 	for _, pattern := range s.Borrowable {
 		if _, err := path.Match(pattern, ""); err != nil {
 			errs = append(errs, fmt.Errorf("--borrowable-floating-ips: %q: %w", pattern, err))

@@ -102,6 +102,9 @@ func (s *syncer) reportMistakes() {
 			s.events.on(m).warn(plan.ReasonInvalid, m.Invalid.Error()+". The Service's addresses and firewall rules stay as they are")
 			continue
 		}
+		if problem := m.ProxyProblem(); problem != nil && m.ProxyCondition.Reason != servicespec.ReasonProxyStarting {
+			s.events.on(m).warn(m.ProxyCondition.Reason, problem.Error())
+		}
 		for _, loss := range s.f.Lost {
 			if slices.Contains(plan.Shown(m.Service), loss.Address.IP) {
 				s.events.on(m).warn(plan.ReasonAddressLost, fmt.Sprintf("The Service's address changes, as %s belongs to %s. Update whatever points at it", loss.Address, loss.Owner))

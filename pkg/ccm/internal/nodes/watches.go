@@ -69,6 +69,8 @@ func (w *Watches) HasSynced() bool {
 type Endpoints struct {
 	// Ready are the nodes with a ready endpoint, and Draining those with one that is terminating but still serves.
 	Ready, Draining sets.Set[string]
+	// Pods counts the ready endpoints, once for each IP family.
+	Pods int
 	// Slices holds the resource version of each EndpointSlice, by name.
 	Slices map[string]string
 }
@@ -79,6 +81,7 @@ func (w *Watches) Endpoints(service *corev1.Service) Endpoints {
 	for _, slice := range byIndex[*sliceSummary](w.slices, serviceIndex, service.Namespace+"/"+service.Name) {
 		endpoints.Slices[slice.Name] = slice.ResourceVersion
 		endpoints.Ready.Insert(slice.ready...)
+		endpoints.Pods += len(slice.ready)
 		endpoints.Draining.Insert(slice.draining...)
 	}
 	return endpoints

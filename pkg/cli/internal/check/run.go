@@ -12,6 +12,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/proxies"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -20,6 +21,7 @@ import (
 type Checker struct {
 	Login       func(context.Context) (login.Login, error)
 	Kube        func() (client.Client, error)
+	ProxyStats  proxies.Stats
 	RackOptions []oxide.Option
 	Now         time.Time
 }
@@ -27,14 +29,16 @@ type Checker struct {
 // facts is what has been read. A part that could not be read is empty.
 type facts struct {
 	cluster.Cluster
-	installed cluster.Installation
-	identity  oxide.Identity
-	inventory project.Inventory
-	network   project.Network
-	events    cluster.Events
-	eventsErr error
-	now       time.Time
-	karpenter karpenterFacts
+	installed  cluster.Installation
+	identity   oxide.Identity
+	inventory  project.Inventory
+	network    project.Network
+	events     cluster.Events
+	eventsErr  error
+	now        time.Time
+	karpenter  karpenterFacts
+	proxies    []proxies.Proxy
+	proxiesErr error
 	// providerTooOld is set if the provider cannot heed a pause.
 	providerTooOld bool
 }
@@ -50,7 +54,7 @@ func (c Checker) Run(ctx context.Context) Report {
 		return report
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), addressCheck{&f}.serviceProxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
-	report.add(f.nodePools(), f.features(), f.ipv6())
+	report.add(f.nodePools(), f.features(), f.ipv6(), judgeProxies(f.proxies, f.proxiesErr))
 	report.add(f.pause(), f.breakers(), f.launchHalts(), f.heldNodes(), f.dataDisks(projectRead))
 	return report
 }
@@ -67,6 +71,7 @@ func (c Checker) readCluster(ctx context.Context, f *facts) error {
 	f.providerTooOld = pausing.IsTooOld(ctx, kube, f.installed.Provider)
 	f.karpenter = readKarpenter(ctx, kube)
 	f.Cluster, err = cluster.Read(ctx, kube)
+	f.proxies, f.proxiesErr = proxies.Read(ctx, kube, c.ProxyStats, "", f.Services)
 	return err
 }
 

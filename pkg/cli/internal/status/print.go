@@ -34,6 +34,7 @@ func (s Status) Print(page *output.Page) {
 		addresses = append(addresses, a.row())
 	}
 	section(page, "Addresses", addresses)
+	printProxies(page, s.Proxies)
 
 	s.printHeld(page)
 	s.printKeptDisks(page)

@@ -19,6 +19,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/explain"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/proxies"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -30,6 +31,7 @@ type Facts struct {
 	// Namespace limits the pods, Services and addresses, if it is set.
 	Namespace   string
 	Utilization oxide.Utilization
+	ProxyStats  proxies.Stats
 	// RackErr is why there is no Inventory.
 	RackErr error
 	// Pods are those with no node. Summarize reads them.
@@ -46,8 +48,9 @@ type Status struct {
 	Addresses []Address   `json:"addresses"`
 	Pending   []Pending   `json:"pending"`
 
-	NodePools []NodePool     `json:"nodePools"`
-	Rolls     []explain.Roll `json:"rolls"`
+	NodePools []NodePool      `json:"nodePools"`
+	Rolls     []explain.Roll  `json:"rolls"`
+	Proxies   []proxies.Proxy `json:"proxies"`
 	// RackError is why the report has only what the cluster knows.
 	RackError string `json:"rackError,omitempty"`
 
@@ -106,6 +109,10 @@ func Summarize(ctx context.Context, f Facts) (Status, error) {
 		Held:      f.Held(),
 		KeptDisks: []cluster.KeptDisk{},
 		now:       f.Now,
+	}
+	var err error
+	if s.Proxies, err = proxies.Read(ctx, f.Kube, f.ProxyStats, f.Namespace, services.Items); err != nil {
+		return Status{}, err
 	}
 	for _, pool := range f.AllNodePools {
 		if roll, rolls := explainer.NodePools.Roll(ctx, pool); rolls {

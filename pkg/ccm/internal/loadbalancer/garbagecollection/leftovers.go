@@ -32,6 +32,7 @@ func (c *Collector) removeLeftovers(ctx context.Context) error {
 		if err == nil {
 			service = service.DeepCopy()
 			meta.RemoveStatusCondition(&service.Status.Conditions, servicespec.ReadyCondition)
+			meta.RemoveStatusCondition(&service.Status.Conditions, servicespec.ProxyCondition)
 			_, err = c.Kube.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
 		}
 		errs = append(errs, err)

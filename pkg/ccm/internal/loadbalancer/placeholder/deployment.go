@@ -38,7 +38,7 @@ func priorityClass() *schedulingv1.PriorityClass {
 }
 
 func (s Settings) deployment(group Group) (*appsv1.Deployment, error) {
-	nodes, err := nodeRequirements(group.NodeSelector)
+	nodes, err := NodeRequirements(group.NodeSelector)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (s Settings) pod(port string, nodes []corev1.NodeSelectorRequirement) corev
 		TerminationGracePeriodSeconds: new(int64(1)),
 		Affinity: &corev1.Affinity{
 			NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-				NodeSelectorTerms: nodeTerms(nodes),
+				NodeSelectorTerms: NodeTerms(nodes),
 			}},
 			PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
 				LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{portLabel: port}},
@@ -120,8 +120,8 @@ var nodeOperators = map[selection.Operator]corev1.NodeSelectorOperator{
 	selection.LessThan:     corev1.NodeSelectorOpLt,
 }
 
-// nodeTerms keeps placeholders on nodes that may hold the addresses. A label that is false excludes no node.
-func nodeTerms(selected []corev1.NodeSelectorRequirement) (terms []corev1.NodeSelectorTerm) {
+// NodeTerms keeps pods on nodes that may hold the addresses. A label that is false excludes no node.
+func NodeTerms(selected []corev1.NodeSelectorRequirement) (terms []corev1.NodeSelectorTerm) {
 	for _, included := range []corev1.NodeSelectorRequirement{
 		{Key: corev1.LabelNodeExcludeBalancers, Operator: corev1.NodeSelectorOpDoesNotExist},
 		{Key: corev1.LabelNodeExcludeBalancers, Operator: corev1.NodeSelectorOpIn, Values: []string{"false"}},
@@ -131,7 +131,8 @@ func nodeTerms(selected []corev1.NodeSelectorRequirement) (terms []corev1.NodeSe
 	return terms
 }
 
-func nodeRequirements(selector string) ([]corev1.NodeSelectorRequirement, error) {
+// NodeRequirements translates a label selector.
+func NodeRequirements(selector string) ([]corev1.NodeSelectorRequirement, error) {
 	parsed, err := labels.ParseToRequirements(selector)
 	if err != nil {
 		return nil, err

@@ -86,14 +86,14 @@ func TestSyncWritesOnlyWhatDiffersAndOnlyItsOwn(t *testing.T) {
 }
 
 func TestPlaceholdersGoWhereTheAddressesMay(t *testing.T) {
-	got, err := nodeRequirements("role=edge,!spot,zone notin (a)")
+	got, err := NodeRequirements("role=edge,!spot,zone notin (a)")
 	want := []corev1.NodeSelectorRequirement{
 		{Key: corev1.LabelNodeExcludeBalancers, Operator: "DoesNotExist"},
 		{Key: "role", Operator: "In", Values: []string{"edge"}},
 		{Key: "spot", Operator: "DoesNotExist", Values: []string{}},
 		{Key: "zone", Operator: "NotIn", Values: []string{"a"}},
 	}
-	if diff := cmp.Diff(want, nodeTerms(got)[0].MatchExpressions); err != nil || diff != "" {
+	if diff := cmp.Diff(want, NodeTerms(got)[0].MatchExpressions); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
 }

@@ -14,12 +14,12 @@ package plan
 
 import (
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -127,6 +127,8 @@ type Cluster struct {
 	ID, Name string
 	// Companions is --private-address=Companion. OnlyCompanions forbids a private IP in the status even where a companion is refused.
 	Companions, OnlyCompanions bool
+	// ProxyNamespaces are those whose Services may ask for a proxy.
+	ProxyNamespaces []string
 }
 
 // Backend is a proxy that takes a Frontend's traffic in place of its Services' own pods.
@@ -140,9 +142,24 @@ type Backend struct {
 }
 
 // SetBackend sends the traffic through companions to a proxy's pods, and so keeps the addresses on a node that has one.
-// It is called between Group and Assign.
+// It is called before Place.
 func (f *Frontend) SetBackend(backend Backend) {
 	f.Backend, f.Spec.Local, f.podSelector, f.endpoints = &backend, true, backend.Selector, backend.Endpoints
+}
+
+// Approach makes way for a Backend, by a planned move to a node that has one of its pods. The traffic goes on to the
+// Services' own pods meanwhile. It reports false if no such node can serve those.
+func (f *Frontend) Approach(proxyNodes sets.Set[string]) bool {
+	serving := sets.KeySet(f.Nodes.ByName)
+	if f.Spec.Local {
+		serving = f.endpoints.Ready
+	}
+	both := serving.Intersection(proxyNodes)
+	if len(both) < f.Count() {
+		return false
+	}
+	f.Spec.Local, f.endpoints = true, nodes.Endpoints{Ready: both, Draining: serving}
+	return true
 }
 
 // ClosePorts keeps ports from kube-proxy and the firewall. A companion then serves each Service's other ports.
@@ -235,7 +252,7 @@ type Summary struct {
 	decision   placement.Decision
 	graceful   bool
 	withheld   string
-	backend    map[string]string
+	backend    Backend
 	// instances are those of the holder and the target.
 	instances [2]nodes.Instance
 }
@@ -249,13 +266,14 @@ type memberSummary struct {
 	// slices are what a companion of a Service with no selector has to follow.
 	slices   [2]map[string]string
 	siblings []Readiness
+	proxy    *metav1.Condition
 }
 
 // Summary returns a value that the sync's own changes to the Frontend do not reach.
 func (f *Frontend) Summary() Summary {
 	s := Summary{assignment: f.Assignment, decision: f.Decision, graceful: f.Graceful, withheld: f.Withheld}
 	if s.assignment.Serving = slices.Clone(f.Assignment.Serving); f.Backend != nil {
-		s.backend = maps.Clone(f.Backend.Selector)
+		s.backend = Backend{Selector: f.Backend.Selector, TargetPorts: f.Backend.TargetPorts}
 	}
 	for _, m := range f.Members {
 		s.members = append(s.members, f.summarise(m))
@@ -269,7 +287,10 @@ func (f *Frontend) Summary() Summary {
 }
 
 func (f *Frontend) summarise(m *Member) memberSummary {
-	s := memberSummary{closed: m.closed, spare: m.HasSpareCompanion(), missesPods: m.Invalid != nil && f.missesPods(m, f.Target), siblings: f.readinessOfAll(m, Readiness{})}
+	s := memberSummary{
+		closed: m.closed, spare: m.HasSpareCompanion(), missesPods: m.Invalid != nil && f.missesPods(m, f.Target),
+		proxy: m.ProxyCondition, siblings: f.readinessOfAll(m, Readiness{}),
+	}
 	for i, service := range []*corev1.Service{m.Service, m.Companion} {
 		if service != nil {
 			s.versions[i] = service.ResourceVersion

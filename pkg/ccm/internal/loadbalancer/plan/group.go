@@ -22,7 +22,7 @@ func Group(cluster Cluster, members []Member, addresses []ipam.Address, stateOf 
 	all := make([]*Member, len(members))
 	for i := range members {
 		all[i] = &members[i]
-		all[i].parse()
+		all[i].parse(cluster)
 	}
 	present.findSharing(all, stateOf)
 	groups := byOwner(cluster.ID, all)

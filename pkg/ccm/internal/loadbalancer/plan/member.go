@@ -1,10 +1,13 @@
 package plan
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/utils/ptr"
@@ -34,6 +37,9 @@ type Member struct {
 
 	// companionInUse is set by Close if this Frontend or a sibling wants the companion.
 	companionInUse bool
+
+	// ProxyCondition is set by the proxy's Router, for a Service that asks for a proxy or has one.
+	ProxyCondition *metav1.Condition
 
 	// CompanionFailed is set by a sync that could not make the companion, or bring it up to date.
 	CompanionFailed bool
@@ -70,8 +76,11 @@ func entriesOf(service *corev1.Service) (entries []entry) {
 	return entries
 }
 
-func (m *Member) parse() {
+func (m *Member) parse(cluster Cluster) {
 	m.Spec, m.Invalid = servicespec.Parse(m.Service)
+	if namespace := m.Service.Namespace; m.Invalid == nil && m.Spec.Proxy != nil && !slices.Contains(cluster.ProxyNamespaces, namespace) {
+		m.Invalid = fmt.Errorf("its annotations ask for a proxy, and namespace %s may not have one: add it to proxy.namespaces in the cloud controller manager's chart", namespace)
+	}
 	m.Active = servicespec.IsOurs(m.Service) && m.Service.DeletionTimestamp == nil && servicehelpers.HasLBFinalizer(m.Service)
 }
 
@@ -83,6 +92,14 @@ func (m *Member) takesPorts() bool { return m.Active || len(m.shown()) > 0 }
 
 // isHeeded reports whether what the Service asks for may change anything.
 func (m *Member) isHeeded() bool { return m.Active && m.Invalid == nil }
+
+// ProxyProblem is what keeps the proxy from doing all that the Service asks, or nil.
+func (m *Member) ProxyProblem() error {
+	if m.ProxyCondition == nil || m.ProxyCondition.Status == metav1.ConditionTrue {
+		return nil
+	}
+	return errors.New(m.ProxyCondition.Message)
+}
 
 // OpenPorts returns the ports that are to be served.
 func (m *Member) OpenPorts() []servicespec.Port { return without(m.Spec.Ports, m.closed) }

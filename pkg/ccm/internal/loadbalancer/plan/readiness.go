@@ -61,6 +61,8 @@ func (f *Frontend) Readiness(m *Member, faults Faults) Readiness {
 		return notReady(ReasonInvalid, m.Invalid)
 	case len(serving) == 0 && faults.Address != nil:
 		return notReady(ReasonNoAddress, faults.Address)
+	case m.ProxyProblem() != nil && (m.isShut() || (unserved != nil && f.Backend != nil && len(f.Backend.Endpoints.Ready) == 0)):
+		return notReady(m.ProxyCondition.Reason, m.ProxyProblem())
 	case unserved != nil:
 		return notReady(ReasonNoNode, unserved)
 	case faults.Move != nil && blocked && !f.Graceful:
@@ -73,7 +75,7 @@ func (f *Frontend) Readiness(m *Member, faults Faults) Readiness {
 		return notReady(ReasonInvalid, fmt.Errorf("%w; and it has no ready endpoint on the holder, node %s", m.Invalid, carrier.Name))
 	}
 	readiness := Readiness{Reason: ReasonServing, Node: carrier.Name}
-	if err := cmp.Or(m.Invalid, faults.Address, faults.Other); err != nil {
+	if err := cmp.Or(m.Invalid, faults.Address, faults.Other, m.ProxyProblem()); err != nil {
 		readiness.Problem = err.Error()
 	}
 	return readiness

@@ -50,6 +50,10 @@ func policyConflict(m, leader *Member) error {
 	selector := m.Service.Spec.Selector
 	switch {
 	case m == leader:
+	case (m.Spec.Proxy == nil) != (leader.Spec.Proxy == nil):
+		return fmt.Errorf("of this Service and Service %s, only one asks for a proxy: give the proxy's annotations to both, or to neither", leader.Service.Name)
+	// Their address goes by the proxy's pods, not by their own.
+	case m.Spec.Proxy != nil:
 	case m.Spec.Local != leader.Spec.Local:
 		return fmt.Errorf("Service %s has another externalTrafficPolicy", leader.Service.Name)
 	case m.Spec.Local && (len(selector) == 0 || !maps.Equal(selector, leader.Service.Spec.Selector)):

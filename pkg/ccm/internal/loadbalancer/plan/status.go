@@ -69,7 +69,18 @@ func (f *Frontend) Publish(m *Member, readiness Readiness, now time.Time) Public
 		condition.Type, condition.ObservedGeneration, condition.LastTransitionTime = servicespec.ReadyCondition, m.Service.Generation, metav1.NewTime(now)
 		meta.SetStatusCondition(&p.Service.Status.Conditions, condition)
 	}
+	setProxyCondition(p.Service, m.ProxyCondition, now)
 	return p
+}
+
+func setProxyCondition(service *corev1.Service, wanted *metav1.Condition, now time.Time) {
+	if wanted == nil {
+		meta.RemoveStatusCondition(&service.Status.Conditions, servicespec.ProxyCondition)
+		return
+	}
+	condition := *wanted
+	condition.Type, condition.ObservedGeneration, condition.LastTransitionTime = servicespec.ProxyCondition, service.Generation, metav1.NewTime(now)
+	meta.SetStatusCondition(&service.Status.Conditions, condition)
 }
 
 // Published notes that a Publication has been written.

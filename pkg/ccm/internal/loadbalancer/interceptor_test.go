@@ -12,14 +12,14 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-// proxy answers one path itself, in a way that the rack's faults cannot.
-type proxy struct {
+// interceptor answers one path itself, in a way that the rack's faults cannot.
+type interceptor struct {
 	rack   *rack.Rack
 	path   string
 	answer func(*http.Request) (*http.Response, error)
 }
 
-func (p proxy) RoundTrip(req *http.Request) (*http.Response, error) {
+func (p interceptor) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Path == p.path {
 		return p.answer(req)
 	}
@@ -28,7 +28,7 @@ func (p proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (w *world) restartBehind(path string, answer func(*http.Request) (*http.Response, error)) {
 	client, err := oxide.New(oxide.Config{Host: "http://127.0.0.1", Token: oxide.Token(w.rack.Token()), Project: w.rack.Project()},
-		oxide.WithTransport(proxy{w.rack, path, answer}), oxide.WithReadRetries(0))
+		oxide.WithTransport(interceptor{w.rack, path, answer}), oxide.WithReadRetries(0))
 	w.must(err)
 	w.client = client
 	w.restart()
