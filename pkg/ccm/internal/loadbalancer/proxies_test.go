@@ -19,7 +19,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
 
-func (w *world) isOpen(name string, port int32) func() error {
+func (w *world) hasAWay(name string, port int32) func() error {
 	return func() error {
 		return want("the way is closed", strings.Contains(w.way(name, w.externals(name)[0], port), "closed"), false)
 	}
@@ -32,14 +32,14 @@ func TestAProxyComesAndGoesOnTheSameAddressAndHolder(t *testing.T) {
 		w.addNodes("a", "b")
 		before := w.externals("web")
 		w.editService("web", overHTTP)
-		w.throughout(20*time.Second, w.isOpen("web", 80))
+		w.throughout(20*time.Second, w.hasAWay("web", 80))
 		w.settleProxy("web", "2 of 2 pods", "proxy", "proxy")
 
 		k.secrets.Store("other", true)
 		w.editService("web", withTLS("443", "other"))
 		w.wait(time.Second)
 		w.throughout(20*time.Second, func() error {
-			return errors.Join(w.isOpen("web", 80)(), want("443 lacks TLS", w.way("web", before[0], 443) == "proxy", false))
+			return errors.Join(w.hasAWay("web", 80)(), want("443 lacks TLS", w.way("web", before[0], 443) == "proxy", false))
 		})
 		w.settleProxy("web", "Serving", "proxy", "TLS")
 		writes := w.proxyWrites()
@@ -47,7 +47,7 @@ func TestAProxyComesAndGoesOnTheSameAddressAndHolder(t *testing.T) {
 		w.must(want("writes to Kubernetes", w.proxyWrites()-writes, 0))
 
 		w.editService("web", unproxied)
-		w.throughout(20*time.Second, w.isOpen("web", 80))
+		w.throughout(20*time.Second, w.hasAWay("web", 80))
 		w.settleProxy("web", "", "pods", "pods")
 		w.must(errors.Join(want("the address", w.externals("web"), before), w.noProxyIsLeft()))
 		w.wantNoEvent("Warning", "Proxy")
@@ -61,7 +61,7 @@ func TestAnAddressMovesToTheProxyBeforeThatTakesOver(t *testing.T) {
 		holder := w.holders("web")[0]
 		k.full.Store(holder, true)
 		w.editService("web", overHTTP)
-		w.throughout(20*time.Second, w.isOpen("web", 80))
+		w.throughout(20*time.Second, w.hasAWay("web", 80))
 		w.settleProxy("web", "Serving", "proxy")
 		w.must(want("it has stayed", w.holders("web")[0] == holder, false))
 	}, withProxies)
@@ -108,10 +108,10 @@ func TestAMistakeClosesOnlyThePortsThatAskForTLS(t *testing.T) {
 					w.addService("web", 80, ports(80, 443), before)
 					w.wait(20 * time.Second)
 					w.editService("web", c.edits...)
-					w.throughout(3*time.Second, w.isOpen("web", 80))
+					w.throughout(3*time.Second, w.hasAWay("web", 80))
 					for range 2 {
 						w.throughout(40*time.Second, func() error {
-							return errors.Join(w.isOpen("web", 80)(), want("443", w.way("web", w.externals("web")[0], 443), "closed"))
+							return errors.Join(w.hasAWay("web", 80)(), want("443", w.way("web", w.externals("web")[0], 443), "closed"))
 						})
 						w.wantEvent("web Warning", c.says)
 						w.must(want(w.proxyCondition("web"), strings.Contains(w.proxyCondition("web"), c.says), true))
@@ -164,7 +164,7 @@ func TestPort80IsServedWhilePort443AwaitsItsCertificate(t *testing.T) {
 		w.wait(20 * time.Second)
 		w.settleProxy("web", "Secret issued does not exist", "proxy", "closed")
 		k.secrets.Store("issued", true)
-		w.throughout(10*time.Second, w.isOpen("web", 80))
+		w.throughout(10*time.Second, w.hasAWay("web", 80))
 		w.settleProxy("web", "Serving", "proxy", "TLS")
 	}, withProxies)
 }
