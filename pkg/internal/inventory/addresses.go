@@ -2,9 +2,20 @@ package inventory
 
 import (
 	"context"
+	"time"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
+
+// HoldsAddress reports whether an instance has a floating IP or an external subnet, by lists no older than maxAge.
+func (inv *Inventory) HoldsAddress(ctx context.Context, maxAge time.Duration, instanceID string) (bool, error) {
+	floating, err := inv.FloatingIPs.Select(ctx, maxAge, func(ip oxide.FloatingIP) bool { return ip.InstanceID == instanceID })
+	if err != nil || len(floating) > 0 {
+		return len(floating) > 0, err
+	}
+	routed, err := inv.ExternalSubnets.Select(ctx, maxAge, func(subnet oxide.ExternalSubnet) bool { return subnet.InstanceID == instanceID })
+	return len(routed) > 0, err
+}
 
 // CreateFloatingIP allocates an address.
 func (inv *Inventory) CreateFloatingIP(ctx context.Context, spec oxide.FloatingIPCreate) (oxide.FloatingIP, error) {

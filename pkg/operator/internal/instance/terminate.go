@@ -23,7 +23,7 @@ const (
 	pollAge = 2 * time.Second
 	// remembered is how many finished removals are kept, because Karpenter asks again after each.
 	remembered = 5000
-	// handoverTime is how long the CCM gets to move floating IPs off a node. A broken one cannot delay us more.
+	// handoverTime is how long the CCM gets to move addresses off a node. A broken one cannot delay us more.
 	handoverTime = 15 * time.Second
 )
 
@@ -55,7 +55,7 @@ func (t *Terminator) Terminate(ctx context.Context, owner ownership.Mark, instan
 	return t.terminate(ctx, owner, instanceID, false)
 }
 
-// TerminateAfterHandover is Terminate, but first gives the floating IPs of a running instance time to move.
+// TerminateAfterHandover is Terminate, but first gives the addresses of a running instance time to move.
 func (t *Terminator) TerminateAfterHandover(ctx context.Context, owner ownership.Mark, instanceID string) (done bool, err error) {
 	return t.terminate(ctx, owner, instanceID, true)
 }
@@ -105,12 +105,8 @@ func (t *Terminator) handedOver(ctx context.Context, instanceID string) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
-	held, err := t.inventory.FloatingIPs.Select(ctx, pollAge, func(ip oxide.FloatingIP) bool { return ip.InstanceID == instanceID })
-	if err != nil || len(held) > 0 {
-		return false
-	}
-	routed, err := t.inventory.ExternalSubnets.Select(ctx, pollAge, func(subnet oxide.ExternalSubnet) bool { return subnet.InstanceID == instanceID })
-	return err == nil && len(routed) == 0
+	holds, err := t.inventory.HoldsAddress(ctx, pollAge, instanceID)
+	return err == nil && !holds
 }
 
 func (t *Terminator) find(ctx context.Context, owner ownership.Mark, instanceID string) (instance oxide.Instance, found bool, err error) {

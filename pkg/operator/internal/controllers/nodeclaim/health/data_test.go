@@ -235,6 +235,31 @@ func TestWhatTheFailoverStoppedIsStartedWithDataOrWithout(t *testing.T) {
 	}
 }
 
+func TestAStartLeavesTimeForEitherKindOfAddressToFailOver(t *testing.T) {
+	for name, attach := range map[string]func(*rack.Rack, string) error{
+		"floating": func(r *rack.Rack, id string) error {
+			_, err := r.AddFloatingIP(rack.Address{Name: "web", Instance: id})
+			return err
+		},
+		"routed": func(r *rack.Rack, id string) error {
+			_, err := r.AddExternalSubnet(rack.ExternalSubnetSpec{Name: "web", Instance: id})
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			id := f.dataNodes(1)[0]
+			oxidetest.Must(t, attach(f.Rack, id))
+			f.run(time.Minute)
+			oxidetest.Must(t, f.Rack.ForceState(id, rack.Failed))
+			f.run(55 * time.Second)
+			f.wantState(id, rack.Failed)
+			f.run(time.Minute)
+			f.wantState(id, rack.Running)
+		})
+	}
+}
+
 func TestDoNotRepairLeavesAFailedInstanceToTheRack(t *testing.T) {
 	for key, want := range map[string]rack.RunState{karpv1.DoNotRepairAnnotationKey: rack.Failed, karpv1.DoNotDisruptAnnotationKey: rack.Running} {
 		f := newFixture(t)

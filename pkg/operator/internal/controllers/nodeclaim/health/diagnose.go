@@ -14,7 +14,7 @@ import (
 const (
 	// firstGo is how long the rack's own restart, which it tries at once, has an instance to itself.
 	firstGo = 20 * time.Second
-	// failoverTime is for the CCM, because a floating IP cannot leave an instance that is starting.
+	// failoverTime is for the CCM, because an address cannot leave an instance that is starting.
 	failoverTime = time.Minute
 	// deadSledTime is how long a start can take to fail on a sled that does not answer.
 	deadSledTime = 65 * time.Second

@@ -107,8 +107,8 @@ func (s *surveyor) examine(ctx context.Context, view *nodedata.View, m *machine)
 		return nil
 	}
 	// Without the list, the start only waits longer.
-	addresses, err := s.Inventory.FloatingIPs.Select(ctx, snapshotAge, func(ip oxide.FloatingIP) bool { return ip.InstanceID == m.instance.ID })
-	m.holdsAddress = err != nil || len(addresses) > 0
+	holds, err := s.Inventory.HoldsAddress(ctx, snapshotAge, m.instance.ID)
+	m.holdsAddress = err != nil || holds
 	m.keptBy, err = s.keptBy(ctx, *m)
 	return err
 }
