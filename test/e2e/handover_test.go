@@ -118,7 +118,10 @@ func TestMoreAddressesThanANodeHoldsOutlastConsolidationAndDrift(t *testing.T) {
 	s.create(newNodeClass("default"), consolidating(newNodePool("default", "2-4")), web)
 	s.awaitPods("web", 2)
 	for i := range int32(count) {
-		s.create(newLoadBalancer(fmt.Sprint("service-", i), 8000+i))
+		// With a selector that matches no pod, it would not be worth keeping a node for.
+		service := newLoadBalancer(fmt.Sprint("service-", i), 8000+i)
+		service.Spec.Selector = nil
+		s.create(service)
 	}
 	attached := func() error {
 		free := func(ip rack.FloatingIP) bool { return ip.InstanceID == "" }

@@ -24,8 +24,8 @@ const (
 type Service struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Pods selects the pods of the namespace that have to stay on the node, for a Service with externalTrafficPolicy
-	// Local. It is empty for a Service that needs the node itself.
+	// Pods selects the pods of the namespace of which one has to stay on the node, for a Service with
+	// externalTrafficPolicy Local. It is empty for a Service that needs the node itself.
 	Pods labels.Set `json:"pods,omitempty"`
 }
 
@@ -52,13 +52,26 @@ func (s Services) Encode() string {
 	return string(data)
 }
 
-// Keep reports whether a pod of the node has to stay while the node serves.
+// Keep reports whether a pod has to stay while its node serves. Others are the node's pods.
 //
-// A Local Service keeps only its own pods, as it is often another Service's pod, once it runs elsewhere, that frees a
-// node for it. Any other Service just waits for a node, and then no pod gains by going early.
-func (s Services) Keep(pod *corev1.Pod) bool {
+// A Local Service keeps only one of its own pods: it is often another pod, once that runs elsewhere, that gives
+// it a node to go to. Any other Service just waits for a node, and then no pod gains by going early.
+func (s Services) Keep(pod *corev1.Pod, others []*corev1.Pod) bool {
 	return slices.ContainsFunc(s, func(service Service) bool {
-		return len(service.Pods) == 0 || service.Namespace == pod.Namespace && labels.ValidatedSetSelector(service.Pods).Matches(labels.Set(pod.Labels))
+		return len(service.Pods) == 0 || service.selects(pod) && !slices.ContainsFunc(others, func(other *corev1.Pod) bool {
+			// The order of names makes every call choose the same pod.
+			return service.selects(other) && isServing(other) && (other.Name < pod.Name || !isServing(pod))
+		})
+	})
+}
+
+func (s Service) selects(pod *corev1.Pod) bool {
+	return s.Namespace == pod.Namespace && labels.ValidatedSetSelector(s.Pods).Matches(labels.Set(pod.Labels))
+}
+
+func isServing(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }
 

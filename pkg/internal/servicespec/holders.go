@@ -1,6 +1,10 @@
 package servicespec
 
-import "strings"
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
 
 // ServedBy begins the message of the ReadyCondition of a Service that the given nodes serve.
 func ServedBy(nodes []string) string {
@@ -19,4 +23,19 @@ func Holders(message string) []string {
 		}
 	}
 	return nil
+}
+
+// Shortfall returns what the message of a ReadyCondition says is amiss with a Service that is served all the same.
+func Shortfall(message string) string {
+	_, problem, _ := strings.Cut(message, ", but ")
+	return problem
+}
+
+// PortsClosed begins the Shortfall of a Service that is served on its other ports.
+func PortsClosed(ports []Port) string { return fmt.Sprintf("ports %v are closed", ports) }
+
+// IsClosed reports whether the message of a ReadyCondition names a port as closed.
+func IsClosed(message string, port Port) bool {
+	list, _, found := strings.Cut(strings.TrimPrefix(Shortfall(message), "ports ["), "] are closed")
+	return found && slices.Contains(strings.Fields(list), port.String())
 }

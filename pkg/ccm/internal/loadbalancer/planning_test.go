@@ -66,7 +66,7 @@ func TestARollWaitsForAnotherServicesPodToMakeRoom(t *testing.T) {
 		pod := func(app string) *corev1.Pod {
 			return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Labels: map[string]string{"app": app}}}
 		}
-		w.must(want("pods kept", []bool{w.keptFor("a").Keep(pod("one")), w.keptFor("a").Keep(pod("two"))}, []bool{true, false}))
+		w.must(want("pods kept", []bool{w.keptFor("a").Keep(pod("one"), nil), w.keptFor("a").Keep(pod("two"), nil)}, []bool{true, false}))
 
 		w.rack.ResetRequests()
 		w.setEndpoints("two", "b", "c")
@@ -213,6 +213,49 @@ func TestANodeIsKeptForAServiceUntilThatGoes(t *testing.T) {
 	})
 }
 
+func TestNoNodeIsKeptForAServiceWithNoPods(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.setEndpoints("web", "a")
+		w.reach("web", 443, 1)
+		w.editNode("a", draining)
+		w.wait(3 * time.Second)
+		w.must(want("kept for", w.keptFor("a").String(), "default/web"))
+		w.setEndpoints("web")
+		w.within(time.Second, func() error { return want("kept for", w.keptFor("a"), nil) })
+	})
+}
+
+func TestTheLastNodeThatASelectorMatchesHasAPlaceholder(t *testing.T) {
+	tainted := func(node *corev1.Node) {
+		node.Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}
+	}
+	for name, tc := range map[string]struct {
+		edit         func(*corev1.Node)
+		placeholders int
+	}{
+		"Karpenter's":         {func(*corev1.Node) {}, 1},
+		"being removed":       {draining, 1},
+		"not Karpenter's":     {func(node *corev1.Node) { delete(node.Labels, "karpenter.sh/nodepool") }, 0},
+		"closed to such pods": {tainted, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachKind(t, func(w *world) {
+				w.addNodes("a", "b")
+				w.editNode("b", labelled("role", "edge"))
+				w.reach("web", 443, 1, annotated(servicespec.NodeSelector, "role=edge"))
+				w.addService("mistyped", 80, annotated(servicespec.NodeSelector, "role=egde"))
+				w.editNode("b", tc.edit)
+				w.wait(3 * time.Second)
+				w.must(want("placeholders", len(w.placeholders()), tc.placeholders))
+				w.destroyNode("b")
+				w.wait(10 * time.Second)
+				w.must(want("placeholders once it is gone", len(w.placeholders()), 1))
+			})
+		})
+	}
+}
+
 func TestNodesAreJudgedAsKubernetesAndMetalLBDo(t *testing.T) {
 	network := func(status corev1.ConditionStatus) func(*corev1.Node) {
 		return func(node *corev1.Node) {
@@ -333,6 +376,29 @@ func TestAnAddressIsNotGivenUpForAHostPortThatEveryNodeHas(t *testing.T) {
 		w.addNodes("c")
 		w.keepsReaching(3*time.Second, "web")
 		w.must(w.heldBy("web=c")())
+	})
+}
+
+func TestAnAddressDoesNotRunFromADaemonSetToEachNewNode(t *testing.T) {
+	run(t, func(w *world) {
+		w.addNodes("a")
+		w.reach("web", 443, 1)
+		w.addPod("agent", "a", onHostPort(443))
+		join := func(name string) {
+			w.stopped(func() {
+				w.addNodes(name)
+				w.editNode(name, func(node *corev1.Node) { node.CreationTimestamp = metav1.Now() })
+			}, true)
+		}
+		w.rack.ResetRequests()
+		join("b")
+		w.wait(time.Minute)
+		w.addPod("agent", "b", onHostPort(443))
+		join("c")
+		w.wait(time.Minute)
+		w.must(want("moves", w.attaches(), 0))
+		w.wait(5 * time.Minute)
+		w.must(errors.Join(w.heldBy("web=c")(), want("moves", w.attaches(), 1)))
 	})
 }
 

@@ -40,7 +40,7 @@ func (p *publisher) prepare(ctx context.Context) error {
 	for _, m := range p.f.ActiveMembers() {
 		var closed, err error
 		if ports := m.Among(p.f.Decision.Closed); len(ports) > 0 {
-			closed = p.events.on(m).warnIf(plan.ReasonPortsClosed, fmt.Errorf("ports %v are closed: %s", ports, p.f.Decision.ClosedReason))
+			closed = p.events.on(m).warnIf(plan.ReasonPortsClosed, fmt.Errorf("%s: %s", servicespec.PortsClosed(ports), p.f.Decision.ClosedReason))
 		}
 		if warning := p.f.Decision.Warning; warning != "" {
 			closed = cmp.Or(closed, p.events.on(m).warnIf(plan.ReasonNoBetterNode, errors.New(warning)))

@@ -177,7 +177,7 @@ func (r *Reconciler) reconcileAll(ctx context.Context) time.Duration {
 	if r.annotator.Want(plan.ServedBy(active)) {
 		r.wakeAnnotator.raise()
 	}
-	if needy, slots := plan.NeedNodes(active); r.placeholders.Want(placeholder.Groups(needy, r.reserved, slots)) {
+	if needy, slots := plan.NeedNodes(active); r.placeholders.Want(placeholder.Groups(needy, r.reserved, slots, plan.NeedSelected(active)...)) {
 		r.wakePlaceholders.raise()
 	}
 	next := tick

@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
@@ -42,7 +43,11 @@ const clusterID = "here"
 
 var servicesResource = corev1.SchemeGroupVersion.WithResource("services")
 
-func init() { klog.SetLoggerWithOptions(logr.Discard(), klog.ContextualLogger(true)) }
+func init() {
+	klog.SetLoggerWithOptions(logr.Discard(), klog.ContextualLogger(true))
+	// The fake's watches panic when they are full, as they can be after a burst of writes on a busy machine.
+	watch.DefaultChanSize = 2000
+}
 
 // world runs the real Reconciler against the simulated rack and a fake cluster, in the virtual time of synctest.
 type world struct {

@@ -25,6 +25,8 @@ type Node struct {
 	Slots int
 	// Repairable nodes are this cluster's Karpenter nodes that nothing protects.
 	Repairable bool
+	// Elastic nodes are Karpenter's, and have no taint of their own that would keep a placeholder off their like.
+	Elastic bool
 }
 
 // Instance is the side of a Node that traffic meets.

@@ -1,8 +1,6 @@
 package nodes
 
 import (
-	"net/netip"
-	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -69,10 +67,11 @@ type sliceSummary struct {
 	metav1.ObjectMeta
 	service         string
 	ready, draining []string
+	empty           bool
 }
 
 func summariseSlice(slice *discoveryv1.EndpointSlice) *sliceSummary {
-	summary := &sliceSummary{ObjectMeta: identity(slice), service: slice.Labels[discoveryv1.LabelServiceName]}
+	summary := &sliceSummary{ObjectMeta: identity(slice), service: slice.Labels[discoveryv1.LabelServiceName], empty: len(slice.Endpoints) == 0}
 	for _, endpoint := range slice.Endpoints {
 		switch {
 		case endpoint.NodeName == nil:
@@ -108,26 +107,10 @@ func summarisePod(pod *corev1.Pod) *podSummary {
 	// On a pod the annotation may also be a duration. Erring towards protection only leaves a failed instance alone.
 	value := pod.Annotations[doNotDisrupt]
 	summary.protected = value != "" && value != "false"
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, port := range container.Ports {
-			if isOnNodeAddress(pod, port) {
-				summary.hostPorts = append(summary.hostPorts, placement.HostPort{
-					Port: servicespec.NewPort(port.HostPort, port.Protocol), Namespace: pod.Namespace, Labels: pod.Labels,
-				})
-			}
-		}
+	for _, port := range servicespec.HostPorts(pod.Labels, &pod.Spec) {
+		summary.hostPorts = append(summary.hostPorts, placement.HostPort{Port: port, Namespace: pod.Namespace, Labels: pod.Labels})
 	}
 	return summary
-}
-
-// isOnNodeAddress reports whether a pod may serve a port on its node's private IP.
-func isOnNodeAddress(pod *corev1.Pod, port corev1.ContainerPort) bool {
-	// NodeLocal DNSCache is on the host's network, which makes its ports host ports, but answers on addresses of its own.
-	if pod.Labels["k8s-app"] == "node-local-dns" && port.HostPort == 53 {
-		return false
-	}
-	bound, _ := netip.ParseAddr(port.HostIP)
-	return port.HostPort != 0 && !bound.IsLoopback() && !bound.IsLinkLocalUnicast()
 }
 
 func indexPod(item any) ([]string, error) {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,8 @@ const (
 	namesMaxAge = 5 * time.Minute
 	// disksMinAge lets a burst of new Nodes share a list of disks.
 	disksMinAge = 10 * time.Second
+	// daemonSetsArrive is how long startup taints may keep DaemonSets' pods off a new Node.
+	daemonSetsArrive = 5 * time.Minute
 
 	// SledLabel is on a Node if the token may read which sled its instance is on.
 	SledLabel = "topology.k8s.oxide/sled"
@@ -207,7 +210,8 @@ func (n *Node) describe(object *corev1.Node, claim claimSummary, pods []*podSumm
 	n.Name, n.Labels, n.Health = object.Name, object.Labels, n.health(object, now)
 	n.Drifted = claim.drifted || object.Spec.Unschedulable
 	n.ControlPlane, n.Excluded = n.Labels.Has(controlPlaneLabel), isExcluded(object)
-	n.Sled = n.Labels[SledLabel]
+	n.Sled, n.Young = n.Labels[SledLabel], now.Sub(object.CreationTimestamp.Time) < daemonSetsArrive
+	n.Elastic = n.Labels.Has(NodePoolLabel) && !slices.ContainsFunc(object.Spec.Taints, dedicates)
 	switch {
 	case object.DeletionTimestamp != nil, claim.deleting, HasTaint(object, clusterAutoscalerTaint):
 		n.Lifecycle = placement.Deleting
@@ -254,6 +258,11 @@ func (n *Node) health(object *corev1.Node, now time.Time) placement.Health {
 		return placement.HealthUnknown
 	}
 	return placement.Healthy
+}
+
+// dedicates reports whether a taint keeps pods off for good, unlike those that report a node's state.
+func dedicates(taint corev1.Taint) bool {
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule && taint.Key != DisruptedTaint && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
 }
 
 // isExcluded reads the label as Kubernetes' service controller does: any value but a false one excludes.

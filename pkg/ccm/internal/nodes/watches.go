@@ -71,6 +71,8 @@ type Endpoints struct {
 	Ready, Draining sets.Set[string]
 	// Pods counts the ready endpoints, once for each IP family.
 	Pods int
+	// Idle means that Kubernetes has found no endpoint at all, ready or not, as for an app that is scaled to zero.
+	Idle bool
 	// Slices holds the resource version of each EndpointSlice, by name.
 	Slices map[string]string
 }
@@ -78,7 +80,8 @@ type Endpoints struct {
 // Endpoints returns those of a Service.
 func (w *Watches) Endpoints(service *corev1.Service) Endpoints {
 	endpoints := Endpoints{Ready: sets.New[string](), Draining: sets.New[string](), Slices: map[string]string{}}
-	for _, slice := range byIndex[*sliceSummary](w.slices, serviceIndex, service.Namespace+"/"+service.Name) {
+	for i, slice := range byIndex[*sliceSummary](w.slices, serviceIndex, service.Namespace+"/"+service.Name) {
+		endpoints.Idle = slice.empty && (i == 0 || endpoints.Idle)
 		endpoints.Slices[slice.Name] = slice.ResourceVersion
 		endpoints.Ready.Insert(slice.ready...)
 		endpoints.Pods += len(slice.ready)

@@ -193,13 +193,17 @@ type evictions struct {
 
 func (e evictions) Create(ctx context.Context, object, eviction client.Object, opts ...client.SubResourceCreateOption) error {
 	if pod, isPod := object.(*corev1.Pod); isPod {
+		var others []*corev1.Pod
 		services, err := e.handover.awaited(ctx, pod.Spec.NodeName)
+		if len(services) > 0 {
+			others, err = nodeutils.GetPods(ctx, e.handover.config.Kube, pod.Spec.NodeName)
+		}
 		if err != nil {
 			return fmt.Errorf("finding out whether a load balancer needs the pod: %w", err)
 		}
 		// On a conflict the queue drops the pod in silence, and the drain adds it again a second later. Too many requests
 		// would be blamed on a PodDisruptionBudget.
-		if services.Keep(pod) {
+		if services.Keep(pod, others) {
 			return apierrors.NewConflict(corev1.Resource("pods"), pod.Name, fmt.Errorf("its node still serves %s", services))
 		}
 	}

@@ -107,6 +107,18 @@ func TestADrainWaitsForTheAddressesToMove(t *testing.T) {
 	}
 }
 
+// Were all of them kept, none would start elsewhere, and the address would never have a node to go to.
+func TestALocalServiceKeepsOneReadyPod(t *testing.T) {
+	d := newDrain(t, 5*time.Minute, karpv1.DisruptionReasonDrifted, localWeb)
+	for _, name := range []string{"web-2", "web-3"} {
+		must(t, d.kube.Create(d.ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, Labels: localWeb.Pods}, Spec: corev1.PodSpec{NodeName: d.node.Name},
+			Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+		}))
+	}
+	d.wantAfter(time.Minute, "web-2 instance")
+}
+
 func TestAnEmptyNodeThatServesIsNotStopped(t *testing.T) {
 	d := newDrain(t, 5*time.Minute, karpv1.DisruptionReasonEmpty, clusterWeb)
 	must(t, d.kube.DeleteAllOf(d.ctx, &corev1.Pod{}, client.InNamespace("default")))

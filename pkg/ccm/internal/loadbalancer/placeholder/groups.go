@@ -27,7 +27,8 @@ type Group struct {
 }
 
 // Groups returns the placeholders that Frontends need. Slots is how many floating IPs a node can hold.
-func Groups(frontends []placement.Frontend, reserved servicespec.PortRanges, slots int) []Group {
+// Each of the selectors gets a node even if nothing is contested.
+func Groups(frontends []placement.Frontend, reserved servicespec.PortRanges, slots int, selectors ...string) []Group {
 	frontends = slices.Clone(frontends)
 	for i, f := range frontends {
 		if !f.Routed {
@@ -37,7 +38,8 @@ func Groups(frontends []placement.Frontend, reserved servicespec.PortRanges, slo
 	frontends = slices.DeleteFunc(frontends, func(f placement.Frontend) bool { return len(f.Ports) == 0 })
 	groups := portGroups(frontends)
 	for selector, replicas := range nodesForAddresses(frontends, slots) {
-		if replicas > 1 && !slices.ContainsFunc(groups, func(g Group) bool { return g.NodeSelector == selector && g.Replicas >= replicas }) {
+		needed := replicas > 1 || selector != "" && slices.Contains(selectors, selector)
+		if needed && !slices.ContainsFunc(groups, func(g Group) bool { return g.NodeSelector == selector && g.Replicas >= replicas }) {
 			groups = append(groups, Group{NodeSelector: selector, Replicas: replicas})
 		}
 	}

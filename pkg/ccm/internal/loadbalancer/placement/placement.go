@@ -80,6 +80,8 @@ type Node struct {
 	Lifecycle Lifecycle
 	// Drifted nodes will be replaced, sooner or later.
 	Drifted bool
+	// Young nodes may not have all their DaemonSets' pods yet, and so more HostPorts to come.
+	Young bool
 	// SledBound nodes are restarted by the rack, and only on their own sled. While that is away, no address can leave them.
 	SledBound    bool
 	ControlPlane bool

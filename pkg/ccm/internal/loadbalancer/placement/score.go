@@ -86,6 +86,8 @@ func (r *request) improves(h *host) bool {
 		return true
 	case r.Cause == SledShared:
 		return h.Sled != "" && !r.sharesSled(h) && h.Lifecycle == Lasting && !h.Drifted && !h.ControlPlane
+	case r.Cause == HidesHostPort && h.Young:
+		return false
 	case r.Cause != BeingRemoved:
 		return h.Lifecycle == Lasting
 	case r.MovedToDrifted && r.holder.Lifecycle == Disrupted && h.Drifted:

@@ -26,11 +26,25 @@ func NeedNodes(active []*Frontend) (needy []placement.Frontend, slots int) {
 	return needy, slots
 }
 
+// NeedSelected returns the node selectors that must go on matching some node. A Frontend that is not Local has no pod
+// there, so Karpenter would find the last such node empty, and would not replace it.
+func NeedSelected(active []*Frontend) (selectors []string) {
+	for _, f := range active {
+		if r := f.request; r.NodeSelector != nil && r.Published && !r.Local && (f.Target == nil || f.Target.Elastic) {
+			selectors = append(selectors, r.NodeSelector.String())
+		}
+	}
+	return selectors
+}
+
 // ServedBy returns, by node, the Services that would be cut off if it went: it serves them, or is being given them.
 func ServedBy(active []*Frontend) map[string]handover.Services {
 	served := map[string]handover.Services{}
 	add := func(f *Frontend, node *nodes.Node) {
 		for _, m := range f.ActiveMembers() {
+			if m.Endpoints.Idle {
+				continue
+			}
 			service := handover.Service{Namespace: m.Service.Namespace, Name: m.Service.Name}
 			if f.Spec.Local {
 				service.Pods = f.podSelector
