@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
@@ -140,7 +141,29 @@ func TestCheckFindsTroubleWithAddresses(t *testing.T) {
 		install("--firewall-mode=Frontend")(w)
 		w.addService(service("web", w.routedAddress("web", "", w.machine(clusterID, "worker").ID)))
 	}
+	saying := func(s *corev1.Service, status metav1.ConditionStatus, message string) *corev1.Service {
+		s.Status.Conditions = []metav1.Condition{{Type: servicespec.ReadyCondition, Status: status, Message: message}}
+		return s
+	}
 	runTroubles(t, map[string]trouble{
+		"a Service with no node": {want: "warn services: shop/web is not ready: 0/1 nodes can serve | explain service/web", prepare: func(w *world) {
+			w.addService(saying(service("web"), metav1.ConditionFalse, "0/1 nodes can serve"))
+		}},
+		"a port that the CCM has closed": {want: "warn services: but ports [6443/TCP] are closed | explain service/web", prepare: func(w *world) {
+			web := service("web", w.address("web", "", w.machine(clusterID, "worker").ID))
+			web.Spec.Ports = append(web.Spec.Ports, corev1.ServicePort{Port: 6443})
+			w.addRule("https", "", "443")
+			closed := servicespec.PortsClosed([]servicespec.Port{servicespec.NewPort(6443, "")})
+			w.addService(saying(web, metav1.ConditionTrue, "served by node worker, but "+closed+": it is reserved"))
+		}},
+		"routed SSH beside a floating IP": {want: "warn firewall: reach instance | k8s.oxide/node-selector", prepare: func(w *world) {
+			holder := w.machine(clusterID, "worker").ID
+			git := service("git", w.routedAddress("git", "", holder))
+			git.Spec.Ports[0].Port = 22
+			w.address("other", "", holder)
+			w.addService(git)
+		}},
+
 		"no subnet pool, and no need": {want: "skip subnet-pools: only routed addresses need", rack: noSubnetPool},
 		"routed by default":           {want: "fail subnet-pools: default address type is Routed, but the silo has no default IPv4 | /32", rack: noSubnetPool, prepare: install("--default-address-type=Routed")},
 		"routed by annotation":        {want: "fail subnet-pools: Service shop/web wants a routed address | to FloatingIP", rack: noSubnetPool, prepare: asks(servicespec.Type, "Routed")},

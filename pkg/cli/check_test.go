@@ -281,6 +281,8 @@ func TestADaemonSetInAServicesWayIsNamed(t *testing.T) {
 		"a port of the pod alone":     {func(p pair) { *p.port = corev1.ContainerPort{ContainerPort: 443} }, false},
 		"another protocol":            {func(p pair) { p.port.Protocol = corev1.ProtocolUDP }, false},
 		"loopback":                    {func(p pair) { p.port.HostIP = "127.0.0.1" }, false},
+		"link-local":                  {func(p pair) { p.port.HostIP = "169.254.20.10" }, false},
+		"a routed address":            {func(p pair) { annotatedWith(p.service, servicespec.Type, "Routed") }, false},
 		"no node to run on":           {func(p pair) { p.Status.DesiredNumberScheduled = 0 }, false},
 		"a Service that found a node": {func(p pair) { p.service.Status.Conditions[0].Status = metav1.ConditionTrue }, false},
 	} {

@@ -22,6 +22,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/explain"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/status"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/halt"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/pause"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
@@ -375,6 +376,19 @@ func TestExplainSaysWhatHoldsUpADrain(t *testing.T) {
 	w := p.store()
 	w.must(w.kube.Delete(w.ctx, d.claim))
 	w.run("explain", "nodeclaim.karpenter.sh/a").want(exitOK, "it is being drained, but PodDisruptionBudget shop/on-a allows no eviction")
+}
+
+func TestExplainSaysThatADrainWaitsForAHandover(t *testing.T) {
+	p := newWorld(t).planning()
+	claim, holder := p.working("a", 2)
+	claim.Finalizers = []string{karpv1.TerminationFinalizer}
+	holder.Annotations[handover.Annotation] = handover.Services{{Namespace: "shop", Name: "web"}}.Encode()
+	w := p.store()
+	w.must(w.kube.Delete(w.ctx, claim))
+	w.add(w.event(claim, "karpenter", handover.ReasonWaiting, "Node a is kept until another node can serve shop/web", time.Minute))
+	w.run("explain", "node/a").want(exitOK, "WaitingForHandover", "another node can serve shop/web")
+	w.add(w.event(claim, "karpenter", handover.ReasonTimedOut, "the wait is over", time.Second))
+	w.run("explain", "node/a").want(exitOK, "is being removed")
 }
 
 func TestExplainSaysWhatANodePoolCanDo(t *testing.T) {

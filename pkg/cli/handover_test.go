@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -22,7 +23,7 @@ func TestHandOverRemovesOnlyWhatWeWroteAndOnlyOnceNothingNeedsIt(t *testing.T) {
 	companion.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: web.Name, UID: web.UID, Controller: new(true)}}
 	companion.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "172.30.0.5"}}
 	holder := node("a", "")
-	holder.Annotations = map[string]string{ownership.BorrowedPrefix + "id": "default/web", "example.com/other": "stays"}
+	holder.Annotations = map[string]string{ownership.BorrowedPrefix + "id": "default/web", handover.Annotation: "[]", "example.com/other": "stays"}
 	placeholder := &appsv1.Deployment{ObjectMeta: named("kube-system", "oxide-port-placeholder-tcp-443")}
 	placeholder.Labels = map[string]string{"k8s.oxide/placeholder-group": "tcp-443"}
 	running := ccm()

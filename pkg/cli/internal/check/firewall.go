@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
@@ -101,24 +102,34 @@ func (f firewallCheck) judgeService(found *findings, service *corev1.Service, ad
 	name := cluster.Name(service)
 	opening := firewallrules.Opening{
 		Owner: ownership.Mark{Cluster: f.installed.ClusterID(), Kind: ownership.Service, Name: name, UID: service.UID},
-		Mode:  min(f.installed.FirewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges,
+		Mode:  min(f.installed.FirewallMode(), wanted.Firewall), Ports: wanted.Ports, Sources: wanted.SourceRanges, Routed: address.Routed,
 	}
-	holder := firewallrules.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs}
-	exposable := sensitivePorts
-	if address.Routed {
-		// The node's own ports do not answer on a routed address.
-		exposable = nil
+	// The CCM writes no rule for a port that it has closed, and the check of Services says why.
+	if ready := meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition); ready != nil {
+		opening.Ports = slices.DeleteFunc(opening.Ports, func(port servicespec.Port) bool { return servicespec.IsClosed(ready.Message, port) })
 	}
-	for _, warning := range firewallrules.Advise(f.inventory.Rules[subnet.VPC], opening, holder, exposable) {
+	holder := firewallrules.Host{Instance: instance.Name, VPC: subnet.VPC, Subnet: subnet.Name, IPs: nic.IPs, Reachable: f.isReachable(instance)}
+	for _, warning := range firewallrules.Advise(f.inventory.Rules[subnet.VPC], opening, holder, sensitivePorts) {
 		switch warning.Reason {
 		case firewallrules.ReasonClosed:
 			problem, remedy, _ := strings.Cut(warning.Message, ". ")
 			found.add(Failure, cmp.Or(remedy, "Remove or narrow the rule that denies them, and see the Service's Events."), "Service %s gets no traffic. %s", name, problem)
 		case firewallrules.ReasonExposed:
-			problem, _, _ := strings.Cut(warning.Message, ": ")
-			found.add(Warning, "Limit the rule's hosts to your own networks, or remove it.", "%s", problem)
+			if problem, remedy, _ := strings.Cut(warning.Message, ": "); address.Routed {
+				found.add(Warning, "On the Service, "+remedy+".", "Service %s: %s", name, problem)
+			} else {
+				found.add(Warning, "Limit the rule's hosts to your own networks, or remove it.", "%s", problem)
+			}
 		default:
 			found.add(Warning, "Limit the rule's hosts to those ranges, or remove it.", "Service %s: %s", name, warning.Message)
 		}
 	}
+}
+
+// isReachable reports whether an instance has an ephemeral or a floating IP, on which its own ports answer.
+func (f firewallCheck) isReachable(instance oxide.Instance) bool {
+	return slices.ContainsFunc(f.inventory.FloatingIPs, func(ip oxide.FloatingIP) bool { return ip.InstanceID == instance.ID }) ||
+		slices.ContainsFunc(f.NodeInstances(f.inventory), func(n cluster.NodeInstance) bool {
+			return n.Instance.ID == instance.ID && len(nodeIPs(n.Node, corev1.NodeExternalIP)) > 0
+		})
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,10 +14,11 @@ import (
 
 // HostPortConflicts describes each DaemonSet that has one of an unserved Service's ports on its nodes.
 //
-// The CCM gives no address to a node where another pod has the Service's port, as the Service would take that pod's
+// The CCM gives no floating IP to a node where another pod has the Service's port, as the Service would take that pod's
 // traffic. A DaemonSet, such as RKE2's ingress, thereby rules out every node, including those yet to be launched.
 func (c Cluster) HostPortConflicts(service *corev1.Service) []string {
-	if service.DeletionTimestamp != nil || meta.IsStatusConditionTrue(service.Status.Conditions, servicespec.ReadyCondition) {
+	spec, _ := servicespec.Parse(service) // A mistake is reported elsewhere.
+	if spec.Type == servicespec.RoutedType || service.DeletionTimestamp != nil || meta.IsStatusConditionTrue(service.Status.Conditions, servicespec.ReadyCondition) {
 		return nil
 	}
 	var conflicts []string
@@ -30,7 +30,7 @@ func (c Cluster) HostPortConflicts(service *corev1.Service) []string {
 		if isBackend || nodes == 0 {
 			continue
 		}
-		taken := hostPorts(&template.Spec)
+		taken := servicespec.HostPorts(template.Labels, &template.Spec)
 		for _, port := range service.Spec.Ports {
 			if wanted := servicespec.NewPort(port.Port, port.Protocol); slices.Contains(taken, wanted) {
 				conflicts = append(conflicts, fmt.Sprintf("DaemonSet %s has the host port %s on %s", Name(daemonSet), wanted, output.Count(nodes, "node")))
@@ -38,20 +38,4 @@ func (c Cluster) HostPortConflicts(service *corev1.Service) []string {
 		}
 	}
 	return conflicts
-}
-
-func hostPorts(pod *corev1.PodSpec) []servicespec.Port {
-	var ports []servicespec.Port
-	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
-		for _, port := range container.Ports {
-			// The API server fills this in for a pod, but not for its template.
-			if pod.HostNetwork {
-				port.HostPort = port.ContainerPort
-			}
-			if bound, _ := netip.ParseAddr(port.HostIP); port.HostPort != 0 && !bound.IsLoopback() {
-				ports = append(ports, servicespec.NewPort(port.HostPort, port.Protocol))
-			}
-		}
-	}
-	return ports
 }

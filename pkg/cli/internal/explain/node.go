@@ -19,6 +19,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
 )
 
@@ -35,6 +36,7 @@ const (
 	NextToGo            Cause = "NextToGo"
 	UpToDate            Cause = "UpToDate"
 	RollBlocked         Cause = "RollBlocked"
+	WaitingForHandover  Cause = handover.ReasonWaiting
 )
 
 // Nodes explains why nodes are not replaced or removed.
@@ -109,6 +111,9 @@ func (n Nodes) kept(claim *karpv1.NodeClaim) (Reason, bool) {
 }
 
 func (n Nodes) draining(ctx context.Context, claim *karpv1.NodeClaim) Reason {
+	if reason, waits := n.handingOver(claim); waits {
+		return reason
+	}
 	disrupter, err := n.disrupter()
 	if err != nil || claim.Status.NodeName == "" || conditions.IsTrue(claim, karpv1.ConditionTypeDrained) {
 		return n.beingRemoved(claim)
@@ -122,6 +127,18 @@ func (n Nodes) draining(ctx context.Context, claim *karpv1.NodeClaim) Reason {
 		reason.Fix += " Otherwise the drain is forced at " + deadline + "."
 	}
 	return reason.after("it is being drained, but ")
+}
+
+// handingOver goes by the provider's Events, as only the provider knows its --handover-timeout.
+func (n Nodes) handingOver(claim *karpv1.NodeClaim) (Reason, bool) {
+	serves := slices.ContainsFunc(n.Nodes, func(node corev1.Node) bool { return node.Name == claim.Status.NodeName && len(handover.Of(&node)) > 0 })
+	last := slices.IndexFunc(n.Events, func(event corev1.Event) bool {
+		return event.InvolvedObject.UID == claim.UID && (event.Reason == handover.ReasonWaiting || event.Reason == handover.ReasonTimedOut)
+	})
+	if !serves || last < 0 || n.Events[last].Reason != handover.ReasonWaiting {
+		return Reason{}, false
+	}
+	return because(WaitingForHandover, "%s", n.Events[last].Message).fix("Explain those Services, to see what another node lacks."), true
 }
 
 func blockedBy(blockers dryrun.Blockers) (Reason, bool) {

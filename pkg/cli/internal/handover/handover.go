@@ -2,7 +2,8 @@
 //
 // The CCM cannot do that itself: a pod that is told to stop does not know whether its successor is one of ours. What
 // stays behind is not harmless. A companion goes on catching a port of a node that no longer has the address,
-// placeholders keep nodes, and the condition names a holder that is no longer true. Nothing on the rack is touched.
+// placeholders keep nodes, a former holder's drain waits for nothing, and the condition names a holder that is no
+// longer true. Nothing on the rack is touched.
 package handover
 
 import (
@@ -20,6 +21,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	serving "github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -138,7 +140,9 @@ func serviceSteps(ctx context.Context, kube client.Client, services []corev1.Ser
 func nodeSteps(ctx context.Context, kube client.Client, nodes []corev1.Node) (steps []step) {
 	for _, node := range nodes {
 		before := node.DeepCopy()
-		maps.DeleteFunc(node.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, ownership.BorrowedPrefix) })
+		maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
+			return key == serving.Annotation || strings.HasPrefix(key, ownership.BorrowedPrefix)
+		})
 		if len(node.Annotations) != len(before.Annotations) {
 			steps = append(steps, step{"our annotations from Node " + node.Name, func() error { return kube.Patch(ctx, &node, client.MergeFrom(before)) }})
 		}
