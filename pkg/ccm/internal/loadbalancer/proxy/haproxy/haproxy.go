@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"strings"
 	"text/template"
+	"time"
 
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
@@ -118,6 +119,10 @@ func (v listenerView) Prefix() string {
 	}
 	return ""
 }
+
+// ConnectTimeout is also that of a check, as HAProxy's timeout check counts only from the connection. It is never long,
+// since clients wait that much for a pod that has gone.
+func (v listenerView) ConnectTimeout() time.Duration { return min(v.Check.Timeout, 3*time.Second) }
 
 func render(name string, view any) string {
 	var text strings.Builder

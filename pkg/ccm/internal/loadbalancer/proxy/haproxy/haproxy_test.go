@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -91,6 +92,15 @@ func TestHAProxyAcceptsEveryConfiguration(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAChecksTimeoutBoundsItsConnectionToo(t *testing.T) {
+	for timeout, want := range map[time.Duration]string{500 * time.Millisecond: "timeout connect 500\n", time.Minute: "timeout connect 3000\n"} {
+		l := Listener{Proxy: servicespec.Proxy{Check: servicespec.HealthCheck{Timeout: timeout}}, Service: "web"}
+		if got := (Config{Listeners: []Listener{l}}).Files()["0-web.cfg"]; !strings.Contains(got, want) {
+			t.Errorf("%v gives:\n%s", timeout, got)
+		}
+	}
 }
 
 func TestNoPathAddsAWordToTheConfiguration(t *testing.T) {

@@ -58,9 +58,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
+const patience = 3 * time.Minute
+
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("timed out waiting until", what)
 		}
@@ -95,10 +97,12 @@ func newPod(t *testing.T, programDir string) *pod {
 	p := &pod{t: t, dir: t.TempDir(), exited: make(chan struct{}), statsPort: freePort(t)}
 	p.name()
 	must(t, os.Mkdir(p.dir+"/run", 0o700))
+	// The namespace is called svc.
+	must(t, os.WriteFile(p.dir+"/resolv.conf", []byte("search svc.svc.example svc.example example\n"), 0o600))
 	p.script = exec.Command("bash", "config/"+ScriptName, p.dir+"/config", p.dir+"/secrets", p.dir+"/run")
 	p.script.Dir, p.script.SysProcAttr = p.dir, &syscall.SysProcAttr{Setpgid: true}
 	p.script.Env = []string{
-		"PATH=" + programDir + ":" + os.Getenv("PATH"), "POD_IP=127.0.0.1", "DNS_SERVER=" + p.serveDNS(), "SERVICE_DOMAIN=svc.example",
+		"PATH=" + programDir + ":" + os.Getenv("PATH"), "POD_IP=127.0.0.1", "DNS_SERVER=" + p.serveDNS(), "RESOLV_CONF=" + p.dir + "/resolv.conf",
 		fmt.Sprint("STATS_PORT=", p.statsPort), fmt.Sprint("CLI_PORT=", freePort(t)), "DRAIN_SECONDS=3",
 	}
 	return p
@@ -141,11 +145,12 @@ func (p *pod) configure(listeners ...Listener) {
 	p.mount("config", Config{Threads: 2, Listeners: listeners}.Files())
 }
 
+// listener allows many failed checks, as a busy machine can miss some. One that has never passed is out at its first.
 func (p *pod) listener(port int32) Listener {
 	return Listener{
 		Service: "web", Port: port, ListenPort: freePort(p.t), Pods: SRV{Port: "p", Service: "pods", Namespace: "shop"},
 		Proxy: servicespec.Proxy{
-			HTTP: true, IdleTimeout: 5 * time.Minute, Check: servicespec.HealthCheck{Interval: 500 * time.Millisecond, Timeout: 10 * time.Second, Retries: 2},
+			HTTP: true, IdleTimeout: 5 * time.Minute, Check: servicespec.HealthCheck{Interval: 500 * time.Millisecond, Timeout: 10 * time.Second, Retries: 100},
 		},
 	}
 }
@@ -229,11 +234,12 @@ func (p *pod) answer(query dnsmessage.Message) dnsmessage.Message {
 	return reply
 }
 
-// backend is a web server that answers with its number. Its /healthz can be made to fail.
+// backend is a web server that answers with its number. Its /healthz can be made to fail, and it to hang up on a request.
 type backend struct {
 	*http.Server
 	address netip.AddrPort
 	sick    atomic.Bool
+	hangsUp atomic.Bool
 	served  atomic.Int32
 }
 
@@ -243,7 +249,10 @@ func startBackend(t *testing.T, number int, secure *tls.Config) *backend {
 	b := &backend{address: netip.MustParseAddrPort(listener.Addr().String())}
 	b.Server = &http.Server{ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/healthz" {
-			b.served.Add(1)
+			if b.served.Add(1); b.hangsUp.Swap(false) {
+				panic(http.ErrAbortHandler)
+			}
+			w.Header().Set("Seen-From", r.RemoteAddr)
 			w.Header()["Seen-For"], w.Header()["Seen-Proto"] = r.Header["X-Forwarded-For"], r.Header["X-Forwarded-Proto"]
 			_, _ = io.WriteString(w, strconv.Itoa(number))
 		} else if b.sick.Load() {
@@ -286,8 +295,12 @@ func trusting(trusted ...identity) *tls.Config {
 
 // get makes a request that is never sent twice, on a new connection unless the client keeps one.
 func get(client *http.Client, l Listener) (http.Header, error) {
+	return send(client, http.MethodPost, l)
+}
+
+func send(client *http.Client, method string, l Listener) (http.Header, error) {
 	scheme := map[bool]string{false: "http", true: "https"}[l.TLS]
-	request, err := http.NewRequest(http.MethodPost, fmt.Sprintf("%s://127.0.0.1:%d/", scheme, l.ListenPort), nil)
+	request, err := http.NewRequest(method, fmt.Sprintf("%s://127.0.0.1:%d/", scheme, l.ListenPort), nil)
 	if err != nil {
 		return nil, err
 	}

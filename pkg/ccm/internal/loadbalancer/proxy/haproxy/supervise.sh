@@ -10,13 +10,11 @@ shopt -s nullglob
 config=$1 secrets=$2 run=$3
 cd "$run" || exit
 
-# HAProxy follows no search path, and only the kubelet knows the cluster's domain.
-while read -r key values; do
-	for value in $values; do
-		[[ $key == nameserver ]] && : "${DNS_SERVER:=$value:53}"
-		[[ $key == search && $value == svc.* ]] && : "${SERVICE_DOMAIN:=$value}"
-	done
-done </etc/resolv.conf
+# HAProxy follows no search path, and only the kubelet knows the cluster's domain. It writes NAMESPACE.svc.DOMAIN svc.DOMAIN.
+while read -r key first second _; do
+	[[ $key == nameserver ]] && : "${DNS_SERVER:=$first:53}"
+	[[ $key == search && $second == svc.* ]] && SERVICE_DOMAIN=$second
+done <"${RESOLV_CONF:-/etc/resolv.conf}"
 export DNS_SERVER=${DNS_SERVER:?the pod has no name server} SERVICE_DOMAIN=${SERVICE_DOMAIN:?the pod does not use cluster DNS}
 
 # HAProxy sizes itself by this limit, which some runtimes set to a billion.

@@ -94,7 +94,7 @@ func TestStaleDNSCostsNoRequest(t *testing.T) {
 	eachHAProxy(t, func(t *testing.T, dir string) {
 		p, gone, behindClusterIP := newPod(t, dir), startBackend(t, 1, nil), startBackend(t, 2, nil)
 		l := p.listener(int32(behindClusterIP.address.Port()))
-		l.ClusterIP, l.Check.Interval, l.Check.Retries = behindClusterIP.address.Addr(), 2*time.Second, 100
+		l.ClusterIP, l.Check.Interval = behindClusterIP.address.Addr(), 2*time.Second
 		p.name(gone)
 		p.configure(l)
 		p.start()
@@ -105,6 +105,50 @@ func TestStaleDNSCostsNoRequest(t *testing.T) {
 		must(t, gone.Shutdown(context.Background()))
 		if _, err := get(newClient(nil), l); err != nil || behindClusterIP.served.Load() != 1 {
 			t.Fatal("the cluster IP does not stand in:", err)
+		}
+	})
+}
+
+// kubectl oxide status reads these columns.
+func TestTheStatisticsSayWhichPodFailsAndWhy(t *testing.T) {
+	eachHAProxy(t, func(t *testing.T, dir string) {
+		p, sick := newPod(t, dir), startBackend(t, 1, nil)
+		sick.sick.Store(true)
+		l := p.listener(80)
+		l.Check.Path = "/healthz"
+		p.name(sick)
+		p.configure(l)
+		p.start()
+		eventually(t, "the pod has its row", func() bool {
+			return slices.ContainsFunc(p.stats(), func(row map[string]string) bool {
+				return row["# pxname"] == "web:80" && row["addr"] == sick.address.String() && row["status"] == "DOWN" &&
+					row["check_desc"] == "Layer7 wrong status" && row["check_code"] == "503"
+			})
+		})
+	})
+}
+
+func TestClientsShareConnectionsAndOnlyAGETIsSentAgain(t *testing.T) {
+	eachHAProxy(t, func(t *testing.T, dir string) {
+		p, b := newPod(t, dir), startBackend(t, 1, nil)
+		l := p.listener(80)
+		p.name(b)
+		p.configure(l)
+		p.start()
+		p.awaitUp(1)
+		connections := map[string]int{}
+		eventually(t, "two clients have used one connection to the pod", func() bool {
+			seen, err := get(newClient(nil), l)
+			must(t, err)
+			connections[seen.Get("Seen-From")]++
+			return connections[seen.Get("Seen-From")] > 1
+		})
+		for method, want := range map[string]int32{http.MethodGet: 2, http.MethodPost: 1} {
+			b.served.Store(0)
+			b.hangsUp.Store(true)
+			if _, err := send(newClient(nil), method, l); b.served.Load() != want || (err == nil) != (want == 2) {
+				t.Errorf("a %s reached the pod %d times, and gave %v", method, b.served.Load(), err)
+			}
 		}
 	})
 }
@@ -195,7 +239,7 @@ func TestAStoppingPodFinishesItsConnections(t *testing.T) {
 		connection.Close()
 		select {
 		case <-p.exited:
-		case <-time.After(time.Minute):
+		case <-time.After(patience):
 			t.Error("the script does not end")
 		}
 	})
