@@ -58,21 +58,28 @@ func foreignInternal(service *corev1.Service) string {
 
 // IgnoredAnnotations names, in one message, other clouds' annotations that have no effect here. It is "" if there are none.
 func IgnoredAnnotations(service *corev1.Service) string {
-	const shown = 8 // An Event's message is cut at 1 KiB.
+	const room = 880 // An Event's message is cut at 1 KiB.
 	keys := ignoredKeys(service)
 	if len(keys) == 0 {
 		return ""
 	}
-	var names []string
-	for _, key := range keys[:min(len(keys), shown)] {
+	// Those for which we have our own come first, and all fit.
+	var names, others []string
+	for _, key := range keys {
 		if ours, found := ProxyEquivalent(key); found {
-			key += " (use " + string(ours) + ")"
+			names = append(names, strings.TrimPrefix(key, oraclePrefix)+" (use "+string(ours)+")")
+		} else {
+			others = append(others, key)
 		}
-		names = append(names, key)
+	}
+	for _, key := range others {
+		if len(strings.Join(names, ", "))+len(key) < room {
+			names = append(names, key)
+		}
 	}
 	message := "Annotations of another cloud have no effect here: " + strings.Join(names, ", ")
-	if len(keys) > shown {
-		message += fmt.Sprintf(" and %d more", len(keys)-shown)
+	if len(keys) > len(names) {
+		message += fmt.Sprintf(" and %d more", len(keys)-len(names))
 	}
 	if slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(key, "/aws-") }) {
 		message += ". `kubectl oxide convert` rewrites those of AWS"

@@ -73,6 +73,9 @@ func ParseProxy(service *corev1.Service) (*Proxy, error) {
 
 const (
 	maxProxyReplicas = 64
+	// maxProxyCPUs is the most threads that every HAProxy can run.
+	maxProxyCPUs   = 64
+	minProxyMemory = 64 << 20
 	// maxTimeout is within HAProxy's limit of 2^31 milliseconds.
 	maxTimeout = 24 * 24 * time.Hour
 )
@@ -224,6 +227,13 @@ func parseResources(text string) (corev1.ResourceRequirements, error) {
 		if limit, limited := r.Limits[name]; limited && limit.Cmp(r.Requests[name]) < 0 {
 			return none, fmt.Errorf("the limit of %s is below its request: raise it", name)
 		}
+	}
+	// A unit that is missing or in the wrong case would otherwise give pods that never start.
+	if r.Requests.Cpu().CmpInt64(maxProxyCPUs) > 0 || r.Limits.Cpu().CmpInt64(maxProxyCPUs) > 0 {
+		return none, fmt.Errorf("a proxy can have at most %d CPUs: write half of one as 500m", maxProxyCPUs)
+	}
+	if limit := r.Limits.Memory(); !limit.IsZero() && limit.CmpInt64(minProxyMemory) < 0 {
+		return none, fmt.Errorf("a memory limit of %s is too small for HAProxy: make it at least %dMi", limit, minProxyMemory>>20)
 	}
 	return r, nil
 }

@@ -79,6 +79,9 @@ func TestProxyMistakesNameTheFix(t *testing.T) {
 		{ProxyResources, "large", "cpu=500m,memory=256Mi"},
 		{ProxyResources, "cpu=1e999999999,limits.cpu=1", "cpu=500m,memory=256Mi"},
 		{ProxyResources, "cpu=2,limits.cpu=1", "below its request"},
+		{ProxyResources, "cpu=500", "at most 64 CPUs"},
+		{ProxyResources, "limits.cpu=999999999999T", "at most 64 CPUs"},
+		{ProxyResources, "limits.memory=256m", "256m is too small for HAProxy: make it at least 64Mi"},
 	} {
 		spec, err := Parse(proxied(map[Annotation]string{c.key: c.value}))
 		if spec.Proxy == nil || err == nil || !strings.Contains(err.Error(), string(c.key)) || !strings.Contains(err.Error(), c.want) {
@@ -96,6 +99,22 @@ func TestPortsThatAskForTLSAreKnownDespiteMistakes(t *testing.T) {
 	for _, text := range []string{"443;8443", `["443", "8443"]`, "HTTPS admin", "443,444,8443", "443/TCP,8443,"} {
 		if proxy, err := ParseProxy(proxied(map[Annotation]string{TLSPorts: text, TLSSecret: "web"})); err == nil || !slices.Equal(proxy.TLSPorts, []int32{443, 8443}) {
 			t.Errorf("%q: got %v, %v", text, proxy.TLSPorts, err)
+		}
+	}
+}
+
+func TestEachOfOraclesAnnotationsGetsOursNamed(t *testing.T) {
+	service := proxied(map[Annotation]string{oraclePrefix + "subnet1": "a"})
+	for theirs := range oracleProxyAnnotations {
+		service.Annotations[theirs] = "1"
+	}
+	message := IgnoredAnnotations(service)
+	if len(message) > 1024 {
+		t.Errorf("%d bytes are too many for an Event", len(message))
+	}
+	for theirs, ours := range oracleProxyAnnotations {
+		if want := strings.TrimPrefix(theirs, oraclePrefix) + " (use " + string(ours) + ")"; !strings.Contains(message, want) {
+			t.Errorf("%q is not in %q", want, message)
 		}
 	}
 }
