@@ -157,6 +157,59 @@ func TestAProxyThatServesOutlastsMistakes(t *testing.T) {
 	}, withProxies)
 }
 
+func TestARenumberedPortIsNotServedWithoutItsTLS(t *testing.T) {
+	eachKind(t, func(w *world) {
+		w.runProxies("a", "b")
+		w.addService("web", 443, withTLS("443", "site"))
+		w.settleProxy("web", "Serving", "TLS")
+		w.editService("web", ports(8443))
+		for range 2 {
+			w.wait(time.Second)
+			w.throughout(time.Minute, w.ways("web", "closed"))
+			w.settleProxy("web", `no TCP port "443"`, "closed")
+			w.restart()
+		}
+		w.editService("web", withTLS("8443", "site"))
+		w.settleProxy("web", "Serving", "TLS")
+	}, withProxies)
+}
+
+// kubectl replace takes the finalizer off, until the service controller puts it back.
+func TestAProxyOutlastsTheLossOfAFinalizer(t *testing.T) {
+	for _, names := range [][]string{{"one"}, {"one", "two"}} {
+		run(t, func(w *world) {
+			w.runProxies("a", "b")
+			for i, name := range names {
+				w.addService(name, 443+int32(i), withTLS(fmt.Sprint(443+i), "site"), sharing("key"))
+				w.settleProxy(name, "Serving", "TLS")
+			}
+			pod, finalizers := w.proxyPods()[0].UID, w.service("one").Finalizers
+			for _, now := range [][]string{nil, finalizers} {
+				w.editService("one", func(s *corev1.Service) { s.Finalizers = now })
+				w.throughout(time.Minute, w.ways("one", "TLS"))
+			}
+			w.must(want("the first pod", w.proxyPods()[0].UID, pod))
+		}, withProxies)
+	}
+}
+
+func TestAServiceIsServedAsBeforeWhileItsCompanionIsRefused(t *testing.T) {
+	run(t, func(w *world) {
+		w.runProxies("a", "b")
+		w.reach("web", 80, 1)
+		w.locked(func() { w.refuseCompanions = true })
+		w.editService("web", overHTTP)
+		w.addService("new", 8080, overHTTP)
+		w.throughout(time.Minute, w.ways("web", "pods"))
+		w.settleProxy("web", "waiting for a companion", "pods")
+		w.settleProxy("new", "waiting for a companion", "closed")
+		w.wantEvent("web Warning CompanionUnavailable", "ResourceQuota")
+		w.locked(func() { w.refuseCompanions = false })
+		w.settleProxy("web", "Serving", "proxy")
+		w.settleProxy("new", "Serving", "proxy")
+	}, withProxies)
+}
+
 func TestPort80IsServedWhilePort443AwaitsItsCertificate(t *testing.T) {
 	run(t, func(w *world) {
 		k := w.runProxies("a", "b")

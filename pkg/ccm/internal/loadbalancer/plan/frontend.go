@@ -137,8 +137,6 @@ type Backend struct {
 	// TargetPorts are the proxy's ports for those of the Services.
 	TargetPorts map[servicespec.Port]int32
 	Endpoints   nodes.Endpoints
-	// Required means that the Services are better closed than served without it.
-	Required bool
 }
 
 // SetBackend sends the traffic through companions to a proxy's pods, and so keeps the addresses on a node that has one.

@@ -142,7 +142,8 @@ func (f *Frontend) listing(m *Member, caught []netip.Addr, now time.Time) (inSer
 		return slices.ContainsFunc(entriesOf(service), func(e entry) bool { return e.caught && slices.Contains(caught, e.ip) })
 	}
 	listsAny := slices.ContainsFunc(entriesOf(m.Service), func(e entry) bool { return e.caught && (f.Routed || f.Nodes.ByIP[e.ip] != nil) })
-	wanted, harmful := f.WantsCompanion(m), len(m.closed) > 0 || (f.Backend != nil && f.Backend.Required)
+	// Pods may trust what only a proxy should be able to say, so only those that are served without one go on so.
+	wanted, harmful := f.WantsCompanion(m), len(m.closed) > 0 || (f.Backend != nil && !listsAny)
 	if overlapEnds = f.State.Members[m.Service.UID].overlapEnds; overlapEnds.IsZero() {
 		if overlapEnds = now.Add(modeOverlap); harmful || f.Backend != nil {
 			overlapEnds = now.Add(proxyLag)

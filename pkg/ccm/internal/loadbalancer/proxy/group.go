@@ -80,6 +80,12 @@ func (g group) candidates() sets.Set[string] {
 	return candidates
 }
 
+// isLeaving is false for a Service that is inactive only for lack of its finalizer. kubectl replace takes that off for
+// a while, and the traffic goes on.
+func isLeaving(m *plan.Member) bool {
+	return !servicespec.IsOurs(m.Service) || m.Service.DeletionTimestamp != nil
+}
+
 // selectedProxy names the Proxy whose pods a Service's companion selects, if any.
 func selectedProxy(m *plan.Member) string {
 	if m.Companion == nil {

@@ -45,7 +45,7 @@ func (o objects) meta() metav1.ObjectMeta {
 func (o objects) configMap(listeners []haproxy.Listener) *corev1.ConfigMap {
 	// HAProxy would start a thread for each of the node's CPUs, whatever its limit.
 	limit := o.resources().Limits[corev1.ResourceCPU]
-	config := haproxy.Config{Threads: int(min(limit.Value(), 64)), Listeners: listeners}
+	config := haproxy.Config{Threads: int(limit.Value()), Listeners: listeners}
 	return &corev1.ConfigMap{ObjectMeta: o.meta(), Data: config.Files()}
 }
 

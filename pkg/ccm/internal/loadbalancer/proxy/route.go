@@ -26,19 +26,23 @@ type route struct {
 	report report
 	usable sets.Set[string]
 	now    time.Time
+	// hadProxy reports whether a Service has had settings without a mistake.
+	hadProxy func(*plan.Member) bool
 }
 
 func (r route) apply() {
 	on := r.takeOver()
-	backend := plan.Backend{Required: true, TargetPorts: map[servicespec.Port]int32{}}
+	backend := plan.Backend{TargetPorts: map[servicespec.Port]int32{}}
 	var closed []servicespec.Port
 	conditions := map[*corev1.Service]*metav1.Condition{}
 	for _, m := range r.group.members() {
 		open := r.openPorts(m)
+		// A mistake can leave a proxy none of its ports, as when 443 becomes 8443 and tls-ports still says 443.
+		waits := on || (r.hadProxy(m) && !isServedDirectly(m))
 		for _, port := range m.Spec.Ports {
 			if listen, isOpen := open[port]; on && isOpen {
 				backend.TargetPorts[port] = listen
-			} else if on || r.needsTLS(m, port) {
+			} else if waits || r.needsTLS(m, port) {
 				closed = append(closed, port)
 			}
 		}
@@ -151,6 +155,9 @@ func (r route) problem(m *plan.Member, on bool, closed []servicespec.Port) (reas
 	}
 	if !on || len(closed) > 0 || !r.hasRolledOut(member) {
 		return servicespec.ReasonProxyStarting, "waiting for the pods of Deployment " + r.proxy.Name
+	}
+	if selectedProxy(m) != r.proxy.Name {
+		return servicespec.ReasonProxyStarting, "waiting for a companion Service to send the traffic to Deployment " + r.proxy.Name
 	}
 	return "", ""
 }

@@ -69,7 +69,7 @@ func (r *Router) Route(frontends []*plan.Frontend) (proxies []*Proxy) {
 		if !slices.ContainsFunc(g.members(), r.asks) {
 			continue
 		}
-		route := route{group: g, now: r.writer.Clock.Now()}
+		route := route{group: g, now: r.writer.Clock.Now(), hadProxy: r.hadProxy}
 		if p := r.proxy(g, taken); p != nil {
 			r.locate(p, g, frontends)
 			taken.Insert(p.NamespacedName)
@@ -78,10 +78,9 @@ func (r *Router) Route(frontends []*plan.Frontend) (proxies []*Proxy) {
 		}
 		route.apply()
 	}
-	// One that is no longer asked for stays until no companion sends it traffic.
-	for _, g := range groups {
-		for _, m := range g.members() {
-			if name := (types.NamespacedName{Namespace: m.Service.Namespace, Name: selectedProxy(m)}); name.Name != "" && !taken.Has(name) {
+	for _, f := range frontends {
+		for _, m := range f.Members {
+			if name := (types.NamespacedName{Namespace: m.Service.Namespace, Name: r.keptProxy(m)}); name.Name != "" && !taken.Has(name) {
 				taken.Insert(name)
 				proxies = append(proxies, &Proxy{NamespacedName: name})
 			}
@@ -90,9 +89,23 @@ func (r *Router) Route(frontends []*plan.Frontend) (proxies []*Proxy) {
 	return proxies
 }
 
+// keptProxy names a Proxy that a Service keeps even if it has no settings for one: for as long as its companion sends
+// that traffic, or what it asks for cannot be heeded.
+func (r *Router) keptProxy(m *plan.Member) string {
+	switch headless := r.headlessOf(m.Service); {
+	case isLeaving(m):
+		return ""
+	case selectedProxy(m) == "" && headless != nil && (m.Invalid != nil || !m.Active):
+		return headless.Labels[servicespec.ProxyLabel]
+	}
+	return selectedProxy(m)
+}
+
+func (r *Router) hadProxy(m *plan.Member) bool { return r.headlessOf(m.Service) != nil }
+
 // asks reports whether a Service wants a proxy. A mistake, such as a mistyped key, takes none away.
 func (r *Router) asks(m *plan.Member) bool {
-	return m.Spec.Proxy != nil || (m.Invalid != nil && r.headlessOf(m.Service) != nil)
+	return m.Spec.Proxy != nil || (m.Invalid != nil && r.hadProxy(m))
 }
 
 func (r *Router) headlessOf(service *corev1.Service) *corev1.Service {
@@ -110,12 +123,12 @@ func (r *Router) proxy(g group, taken sets.Set[types.NamespacedName]) *Proxy {
 	isFree := func(name string) bool {
 		return name != "" && !taken.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
 	}
-	for _, m := range g.members() {
+	for _, m := range g[0].Members {
 		headless, source := r.headlessOf(m.Service), m.Service
-		if m.Invalid != nil || m.Spec.Proxy == nil {
+		if m.Invalid != nil || m.Spec.Proxy == nil || !m.Active {
 			source = headless
 		}
-		if source == nil {
+		if source == nil || isLeaving(m) {
 			continue
 		}
 		if member, ok := newMember(m.Service, source, listenPorts(headless)); ok {
