@@ -21,6 +21,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/proxies"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/undecodable"
@@ -42,7 +43,8 @@ type app struct {
 	rackOptions []oxide.Option
 	rackQPS     float64
 	// dialKube returns a client whose requests time out as given, unless --request-timeout says otherwise.
-	dialKube func(timeout time.Duration) (client.Client, error)
+	dialKube   func(timeout time.Duration) (client.Client, error)
+	proxyStats proxies.Stats
 
 	kubeFlags  *genericclioptions.ConfigFlags
 	loginFlags login.Flags
@@ -55,7 +57,7 @@ func newApp(version string, streams genericiooptions.IOStreams) *app {
 		rackOptions: []oxide.Option{oxide.WithUserAgent("kubectl-oxide/" + version)},
 		kubeFlags:   genericclioptions.NewConfigFlags(false),
 	}
-	a.dialKube = a.dialKubeconfig
+	a.dialKube, a.proxyStats = a.dialKubeconfig, a.fetchProxyStats
 	return a
 }
 
@@ -68,8 +70,8 @@ func (a *app) dialKubeconfig(timeout time.Duration) (client.Client, error) {
 	return client.New(config, client.Options{})
 }
 
-// proxyStats goes through the API server, as pods cannot be reached from where the plugin runs.
-func (a *app) proxyStats(ctx context.Context, pod *corev1.Pod) ([]byte, error) {
+// fetchProxyStats goes through the API server, as pods cannot be reached from where the plugin runs.
+func (a *app) fetchProxyStats(ctx context.Context, pod *corev1.Pod) ([]byte, error) {
 	config, err := a.kubeconfig(optionalKubeTimeout)
 	if err != nil {
 		return nil, err

@@ -77,6 +77,7 @@ It runs Karpenter's own scheduler on what the provider publishes. It needs no Ox
 			if err != nil {
 				return err
 			}
+			facts.ProxyStats = a.proxyStats
 			explanation, err := about.explain(ctx, facts, a.namespace())
 			if err != nil {
 				return err

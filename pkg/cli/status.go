@@ -85,10 +85,11 @@ func readStatus(ctx context.Context, a *app) (report status.Status, rackErr, err
 	if err != nil {
 		return report, nil, errors.Join(rackErr, err)
 	}
-	facts := status.Facts{ClusterID: s.installed.ClusterID(), Project: s.installed.Project(), Namespace: *a.kubeFlags.Namespace, RackErr: rackErr, ProxyStats: a.proxyStats}
+	facts := status.Facts{ClusterID: s.installed.ClusterID(), Project: s.installed.Project(), Namespace: *a.kubeFlags.Namespace, RackErr: rackErr}
 	if facts.Facts, err = explain.Read(ctx, s.kube, s.installed, a.clock); err != nil {
 		return report, nil, err
 	}
+	facts.ProxyStats = a.proxyStats
 	if rackErr == nil {
 		if err := readRack(ctx, s, &facts); err != nil {
 			return report, nil, err

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -41,6 +42,8 @@ type world struct {
 	between func()
 	// kubeWrites records the plugin's writes to the cluster, and tokens every secret that it must not show.
 	kubeWrites, tokens []string
+	// proxyStats is what the pod of any proxy answers.
+	proxyStats string
 }
 
 func newWorld(t *testing.T, changes ...func(*rack.Config)) *world {
@@ -154,6 +157,7 @@ func (w *world) run(args ...string) outcome {
 	var stdout, stderr bytes.Buffer
 	a := newApp("test", genericiooptions.IOStreams{In: w.stdin, Out: &stdout, ErrOut: &stderr})
 	a.clock, a.dialKube = hurriedClock{w.Clock, w.between}, w.dialKube
+	a.proxyStats = func(context.Context, *corev1.Pod) ([]byte, error) { return []byte(w.proxyStats), nil }
 	a.rackOptions = append(a.rackOptions, oxide.WithTransport(racktest.Transport(w.t, w.Rack)), oxide.WithReadRetries(0))
 	a.rackQPS = 0
 	w.Rack.ResetRequests()

@@ -31,11 +31,11 @@ func judgeProxies(all []proxies.Proxy, err error) []Finding {
 			found.add(Skipped, "", "the backends of Service %s are not known: %s", p.Service, p.StatsError)
 		}
 		for _, port := range p.Ports {
-			const fix = "See that the pods are Ready and answer the health check, and that no NetworkPolicy keeps the proxy from them or from DNS."
+			const fix = proxies.BackendsFix
 			switch down := port.Down(); {
 			case len(port.Backends) == 0:
 				found.add(Warning, fix, "port %s of Service %s has no backend", port.Port, p.Service)
-			case len(down) == len(port.Backends):
+			case port.IsDown():
 				found.add(Failure, fix, "port %s of Service %s has no backend that is up: %s", port.Port, p.Service, down[0].Check)
 			case len(down) > 0:
 				found.add(Warning, fix, "port %s of Service %s has %d of %d backends down: %s", port.Port, p.Service, len(down), len(port.Backends), down[0].Check)

@@ -23,6 +23,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/dryrun"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/proxies"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
 )
 
@@ -38,6 +39,8 @@ type Facts struct {
 	AllNodePools []*karpv1.NodePool
 	// Inventory is nil unless the rack was read.
 	Inventory *project.Inventory
+	// ProxyStats is for the caller of Read to set.
+	ProxyStats proxies.Stats
 
 	clock     clock.Clock
 	published *providerstatus.Status

@@ -96,6 +96,9 @@ var conditionFixes = map[Cause]string{
 
 // notReady follows a Service with no holder to the pod that would bring one.
 func (s Services) notReady(ctx context.Context, service *corev1.Service, ready *metav1.Condition) Reason {
+	if proxy, faulty := s.proxyFault(ctx, service); faulty && ready.Reason == proxyConditionOf(service).Reason {
+		return proxy
+	}
 	reason := Reason{Cause(ready.Reason), ready.Message, conditionFixes[Cause(ready.Reason)]}
 	if conflicts := s.HostPortConflicts(service); len(conflicts) > 0 {
 		reason.Message += "; " + strings.Join(conflicts, "; ")
@@ -104,7 +107,8 @@ func (s Services) notReady(ctx context.Context, service *corev1.Service, ready *
 	if reason.Cause != "NoNodeForFloatingIP" {
 		return reason
 	}
-	if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+	// A proxy's address goes by the proxy's pods.
+	if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && proxyConditionOf(service) == nil {
 		if none, found := s.noEndpoints(ctx, service); found {
 			return none
 		}
@@ -158,6 +162,8 @@ func (s Services) served(ctx context.Context, service *corev1.Service) Reason {
 	switch {
 	case servicespec.IsCompanion(service):
 		return because(Companion, "the CCM keeps it for Service %s, to list what kube-proxy must catch", service.Labels[servicespec.CompanionOf])
+	case service.Labels[servicespec.ProxyForLabel] != "":
+		return because(ProxyBackends, "the CCM keeps it for Service %s, whose proxy finds the pods by its DNS records", service.Labels[servicespec.ProxyForLabel])
 	case service.Spec.Type != corev1.ServiceTypeLoadBalancer:
 		return because(NotLoadBalancer, "has the type %s, and so gets no address from the rack", service.Spec.Type).fix("To give it one, set spec.type to LoadBalancer.")
 	case !servicespec.IsOurs(service):
@@ -169,8 +175,14 @@ func (s Services) served(ctx context.Context, service *corev1.Service) Reason {
 	if _, err := servicespec.Parse(service); err != nil {
 		return because(InvalidService, "is served as it was before its last edit, because %v", err).fix("Correct the Service.")
 	}
+	if reason, faulty := s.proxyFault(ctx, service); faulty {
+		return reason
+	}
 	if none, found := s.noEndpoints(ctx, service); found {
 		return none
+	}
+	if reason, down := s.backendsDown(ctx, service); down {
+		return reason
 	}
 	reason := because(Serving, "has the address %s", cmp.Or(service.Status.LoadBalancer.Ingress[0].IP, service.Status.LoadBalancer.Ingress[0].Hostname))
 	if ready := meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition); ready != nil {

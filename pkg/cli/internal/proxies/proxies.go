@@ -58,6 +58,12 @@ func (p Port) Down() []Backend {
 	return slices.DeleteFunc(slices.Clone(p.Backends), func(b Backend) bool { return b.Up })
 }
 
+// IsDown reports whether the port has backends, and all fail their check.
+func (p Port) IsDown() bool { return len(p.Backends) > 0 && len(p.Down()) == len(p.Backends) }
+
+// BackendsFix is what to do about backends that are down or missing.
+const BackendsFix = "See that the pods are Ready and answer the health check, and that no NetworkPolicy keeps the proxy from them or from DNS."
+
 // Read returns the proxies of those Services that ask for one or have one. Namespace is empty for all.
 func Read(ctx context.Context, kube client.Reader, stats Stats, namespace string, services []corev1.Service) ([]Proxy, error) {
 	proxies := []Proxy{}

@@ -31,7 +31,6 @@ type Facts struct {
 	// Namespace limits the pods, Services and addresses, if it is set.
 	Namespace   string
 	Utilization oxide.Utilization
-	ProxyStats  proxies.Stats
 	// RackErr is why there is no Inventory.
 	RackErr error
 	// Pods are those with no node. Summarize reads them.
