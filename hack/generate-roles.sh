@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 roles=$(
 	echo '# Generated from the charts by hack/generate-roles.sh. DO NOT EDIT.'
 	for chart in karpenter-provider-oxide oxide-cloud-controller-manager; do
-		values=()
+		values=(--set volumes.enabled=true)
 		[ "$chart" = karpenter-provider-oxide ] || values=(--set 'proxy.namespaces={default}')
 		helm template oxide-sim "charts/$chart" --namespace kube-system "${values[@]}" \
 			--show-only templates/serviceaccount.yaml --show-only templates/rbac.yaml || exit

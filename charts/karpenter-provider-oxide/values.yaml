@@ -44,6 +44,16 @@ featureGates: {NodeRepair: true, TerminateFirstDrift: true, TerminateFirstRepair
 # The catalogue of instance types, as JSON text. Empty means the built-in one.
 instanceTypes: ""
 
+volumes:
+  # Let the provider make PersistentVolumes, for StorageClasses with the provisioner `k8s.oxide/disk`.
+  enabled: false
+  # Name of such a StorageClass to install with it. Empty installs none.
+  storageClass: oxide-disk
+  # Make that class the cluster's default.
+  defaultClass: false
+  # What becomes of a disk when its claim is deleted: `Delete` or `Retain`.
+  reclaimPolicy: Delete
+
 ports:
   # Serves /metrics over HTTP.
   metrics: 8080

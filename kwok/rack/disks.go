@@ -112,6 +112,42 @@ func (d *disk) finishCreating() {
 	}
 }
 
+// attachDisk is what keeps two instances from one disk. A rack has no hot attach.
+func attachDisk(c *call) (any, error) {
+	body, err := decode[struct {
+		Disk string `json:"disk" is:"required"`
+	}](c)
+	if err != nil {
+		return nil, err
+	}
+	inst, err := c.instance()
+	if err != nil {
+		return nil, err
+	}
+	d, err := visible(c, &c.disks, inst.parent, body.Disk)
+	switch {
+	case err != nil:
+		return nil, err
+	case d.project != inst.project:
+		return nil, invalid("disk must be in the same project as the instance")
+	case d.instance == inst:
+		return d.view(), nil
+	case d.instance != nil:
+		return nil, invalid("cannot attach disk %q: disk is attached to another instance", d.Name)
+	case inst.sled != nil:
+		return nil, invalid("cannot attach disk: instance is not fully stopped")
+	case inst.state == Failed:
+		return nil, invalid("cannot attach disk to instance in %s state", inst.state)
+	case len(inst.disks) == maxDisks:
+		return nil, invalid("cannot attach more than %d disks to instance", maxDisks)
+	}
+	if !d.viaAPI {
+		c.tampered = append(c.tampered, c.operation+" "+d.Name)
+	}
+	d.state, d.instance, inst.disks = diskAttached, inst, append(inst.disks, d)
+	return d.view(), nil
+}
+
 func deleteDisk(c *call) error {
 	d, err := target(c, &c.disks, "disk")
 	if err != nil {
@@ -156,12 +192,19 @@ func (nx *nexus) buildDisk(from origin, body diskCreate) (*disk, error) {
 	if d.identity, err = claimName(nx, &nx.disks, from, body.Name, body.Description); err != nil {
 		return nil, err
 	}
-	if nx.capacity.provisioned().Storage+d.size > nx.capacity.quota.Storage {
-		return nil, overQuota("Storage", "storage", "remove unneeded disks and snapshots")
+	if err := nx.chargeStorage(d.size); err != nil {
+		return nil, err
 	}
-	nx.capacity.used.Storage += d.size
 	nx.disks.add(d)
 	return d, nil
+}
+
+func (nx *nexus) chargeStorage(size Bytes) error {
+	if nx.capacity.provisioned().Storage+size > nx.capacity.quota.Storage {
+		return overQuota("Storage", "storage", "remove unneeded disks and snapshots")
+	}
+	nx.capacity.used.Storage += size
+	return nil
 }
 
 func (nx *nexus) checkDiskSize(d *disk) error {

@@ -1,9 +1,6 @@
 package rack
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 type image struct {
 	identity
@@ -63,34 +60,6 @@ func (nx *nexus) fillFromImage(from origin, d *disk, id string) error {
 	return nil
 }
 
-type snapshot struct {
-	identity
-	ProjectID string `json:"project_id"`
-	DiskID    string `json:"disk_id"`
-	Size      Bytes  `json:"size"`
-	State     string `json:"state"`
-}
-
-func (s *snapshot) view() snapshot { return *s }
-
-func listSnapshots(c *call) (any, error) { return listInProject(c, &c.snapshots, (*snapshot).view) }
-
-func viewSnapshot(c *call) (any, error) {
-	return viewTarget(c, &c.snapshots, "snapshot", (*snapshot).view)
-}
-
-func (nx *nexus) fillFromSnapshot(d *disk, id string) error {
-	s, err := nx.snapshots.find("", id)
-	if err != nil {
-		return err
-	}
-	if d.size < s.Size {
-		return invalid("disk size %d must be greater than or equal to snapshot size %d", d.size, s.Size)
-	}
-	d.snapshotID = s.ID
-	return nil
-}
-
 func (nx *nexus) afterAllImages() time.Time {
 	created := nx.timers.now.Truncate(time.Second)
 	for _, other := range nx.images.byName {
@@ -99,15 +68,4 @@ func (nx *nexus) afterAllImages() time.Time {
 		}
 	}
 	return created
-}
-
-func (nx *nexus) addSnapshot(spec Snapshot) error {
-	id, err := declare(nx, &nx.snapshots, nx.project, spec.ID, spec.Name)
-	if err != nil {
-		return err
-	}
-	s := &snapshot{id, nx.project.ID, nx.random.newID(), cmp.Or(spec.Size, 10*GiB), "ready"}
-	nx.snapshots.add(s)
-	nx.capacity.used.Storage += s.Size
-	return nil
 }

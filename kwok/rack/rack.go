@@ -134,7 +134,7 @@ func (r *Rack) Instance(nameOrID string) (Instance, bool) {
 func (r *Rack) Leftovers() []string {
 	defer r.lock()()
 	found := slices.Concat(r.nexus.instances.madeByAPI(), r.nexus.disks.madeByAPI(), r.nexus.floatingIPs.madeByAPI(),
-		r.nexus.externalSubnets.madeByAPI(), r.nexus.groups.madeByAPI())
+		r.nexus.externalSubnets.madeByAPI(), r.nexus.groups.madeByAPI(), r.nexus.snapshots.madeByAPI())
 	for _, v := range r.nexus.vpcs.byName {
 		for _, name := range v.changedRules() {
 			found = append(found, fmt.Sprintf("firewall rule %s/%s", v.Name, name))

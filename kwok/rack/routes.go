@@ -33,6 +33,7 @@ var routes = []route{
 	act("instance_stop", "/v1/instances/*/stop", instanceAction((*lifecycle).stop)),
 	act("instance_reboot", "/v1/instances/*/reboot", instanceAction((*lifecycle).reboot)),
 	get("instance_disk_list", "/v1/instances/*/disks", listInstanceDisks),
+	act("instance_disk_attach", "/v1/instances/*/disks/attach", attachDisk),
 	get("instance_external_ip_list", "/v1/instances/*/external-ips", listExternalIPs),
 	get("instance_external_subnet_list", "/v1/instances/*/external-subnets", listInstanceSubnets),
 	get("instance_serial_console", "/v1/instances/*/serial-console", viewConsole),
@@ -45,7 +46,9 @@ var routes = []route{
 	get("image_list", "/v1/images", listImages),
 	get("image_view", "/v1/images/*", viewImage),
 	get("snapshot_list", "/v1/snapshots", listSnapshots),
+	create("snapshot_create", "/v1/snapshots", createSnapshot),
 	get("snapshot_view", "/v1/snapshots/*", viewSnapshot),
+	remove("snapshot_delete", "/v1/snapshots/*", deleteSnapshot),
 
 	get("anti_affinity_group_list", "/v1/anti-affinity-groups", listGroups),
 	create("anti_affinity_group_create", "/v1/anti-affinity-groups", createGroup),

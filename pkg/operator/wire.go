@@ -35,6 +35,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodepool"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/podtopology"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/volume"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering"
@@ -75,7 +76,11 @@ func wire(ctx context.Context, op *karpenter.Operator, s *settings, rack *oxide.
 	if err != nil {
 		return err
 	}
-	op.WithControllers(ctx, core...).WithControllers(ctx,
+	volumes := volume.NewControllers(volume.Config{
+		Kube: kube, Live: live, Inventory: inv, Quota: provider.Quota, Approve: healer.Approve, Pause: pauses.GetFresh, Cloned: clones.Possible,
+		Recorder: recorder, Clock: clk, Registerer: metrics.Registry, ClusterID: clusterID,
+	})
+	op.WithControllers(ctx, core...).WithControllers(ctx, volumes.Provisioner, volumes.Attacher, volumes.Reclaimer).WithControllers(ctx,
 		nodeclass.NewController(nodeclass.Config{
 			Settings: s.nodeClass, Kube: kube, Rack: rack, Bootstrap: userData, Version: op.KubernetesInterface.Discovery(),
 			Recorder: recorder, Clock: clk,
@@ -118,6 +123,7 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, s *settings, p
 	}
 	cluster := state.NewCluster(op.Clock, op.GetClient(), overlaid, state.WithRepairPolicyMatcher(matcher))
 	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
+	kube = corepatch.HideUnservablePods(kube)
 	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
 	kube = corepatch.ShortenClaims(corepatch.DropInventedLabels(kube), overlaid)
 	kube = corepatch.ApproveDeletions(handover.Client(kube), healer.Approve)

@@ -133,6 +133,13 @@ groups:
         annotations:
           summary: A node was removed while it still served a load balancer.
           description: Its NodeClaim's Event HandoverTimedOut names the Services, and their Events say what they need.
+      - alert: OxideVolumeClaimUnmet
+        expr: max(oxide_volume_claims_unmet) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A PersistentVolumeClaim cannot be met, or a pod cannot have it.
+          description: Its Events say why, as does kubectl oxide explain on its pod.
       - alert: OxideResourcesStuck
         expr: max(oxide_stuck_resources) > 0
         for: 10m

@@ -25,6 +25,15 @@ rules:
     resources: [deviceclasses, resourceclaims, resourceslices]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if (.Values.volumes).enabled }}
+  # Volumes on the rack's disks.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
+  {{- end }}
   # Karpenter's own kinds.
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]

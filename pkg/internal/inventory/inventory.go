@@ -110,6 +110,17 @@ func (inv *Inventory) DeleteInstance(ctx context.Context, id string) error {
 	return nil
 }
 
+// CreateDisk makes a detached disk.
+func (inv *Inventory) CreateDisk(ctx context.Context, spec oxide.DiskCreate) (oxide.Disk, error) {
+	return inv.Disks.created(inv.Client.DiskCreate(ctx, spec))
+}
+
+// AttachDisk gives a detached disk to a stopped instance.
+func (inv *Inventory) AttachDisk(ctx context.Context, diskID, instanceID string) (oxide.Disk, error) {
+	disk, err := inv.Client.InstanceDiskAttach(ctx, instanceID, diskID)
+	return inv.Disks.updated(diskID, disk, err)
+}
+
 // DeleteDisk deletes a detached disk.
 func (inv *Inventory) DeleteDisk(ctx context.Context, id string) error {
 	return inv.Disks.deleted(id, inv.Client.DiskDelete(ctx, id))

@@ -23,6 +23,10 @@ const (
 	NodePool Kind = "NodePool"
 	// Service owns floating IPs and firewall rules.
 	Service Kind = "Service"
+	// PersistentVolumeClaim owns a volume's disk, which no collector touches: it is deleted only by a reclaim policy.
+	PersistentVolumeClaim Kind = "PersistentVolumeClaim"
+	// Snapshot is no object. It marks a snapshot of a volume with the name and the UID of the volume's claim.
+	Snapshot Kind = "Snapshot"
 	// Probe is no object. It marks the short-lived groups with which package clone looks for another cluster.
 	Probe Kind = "Probe"
 )

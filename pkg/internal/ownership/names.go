@@ -24,6 +24,9 @@ func (m Mark) BootDiskName() string { return m.diskName("boot") }
 // DataDiskName is the name of a NodeClaim's data disk, counted from 0.
 func (m Mark) DataDiskName(index int) string { return m.diskName("data" + strconv.Itoa(index)) }
 
+// VolumeDiskName is the name of a PersistentVolumeClaim's disk.
+func (m Mark) VolumeDiskName() string { return m.diskName("vol") }
+
 // diskName leads with what differs, because the guest sees only the first 20 bytes.
 func (m Mark) diskName(role string) string {
 	return fit(role+"-"+m.digest()+"-"+m.Name, "")

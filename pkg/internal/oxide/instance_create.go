@@ -27,7 +27,7 @@ type InstanceCreate struct {
 	JumboFrames        bool
 }
 
-// DiskCreate describes a disk that is made with an instance. With no image or snapshot it is blank.
+// DiskCreate describes a new disk. With no image or snapshot it is blank.
 type DiskCreate struct {
 	Name        string
 	Description string
@@ -105,7 +105,8 @@ func (s InstanceCreate) body() instanceBody {
 }
 
 type diskBody struct {
-	Type        string `json:"type"`
+	// Type is set only within an instance's create.
+	Type        string `json:"type,omitempty"`
 	Name        string `json:"name"`
 	Description string `json:"description"`
 	Size        int64  `json:"size"`

@@ -31,7 +31,8 @@ type Disk struct {
 	ImageID   string     `json:"image_id"`
 	Status    DiskStatus `json:"state"`
 	// Type is "distributed" or "local".
-	Type string `json:"disk_type"`
+	Type     string `json:"disk_type"`
+	ReadOnly bool   `json:"read_only"`
 }
 
 // IsLocal reports whether the disk is on one sled, and so ties its instance to that.
@@ -56,6 +57,7 @@ type Image struct {
 type Snapshot struct {
 	Meta
 	ProjectID string `json:"project_id"`
+	DiskID    string `json:"disk_id"`
 	Size      int64  `json:"size"`
 	// State is "ready" once a disk can be made from it.
 	State string `json:"state"`
@@ -73,7 +75,7 @@ const (
 var (
 	disks     = collection{"/v1/disks", "disk"}
 	images    = collection{path: "/v1/images"}
-	snapshots = collection{path: "/v1/snapshots"}
+	snapshots = collection{"/v1/snapshots", "snapshot"}
 )
 
 // DiskList lists the project's disks.
@@ -84,6 +86,25 @@ func (c *Client) DiskList(ctx context.Context) ([]Disk, error) {
 // DiskView reads a disk.
 func (c *Client) DiskView(ctx context.Context, nameOrID string) (Disk, error) {
 	return call[Disk](ctx, c, c.on(disks, nameOrID, "disk_view", http.MethodGet, ""))
+}
+
+// DiskCreate makes a detached disk.
+func (c *Client) DiskCreate(ctx context.Context, spec DiskCreate) (Disk, error) {
+	body := spec.body()
+	body.Type = ""
+	r := c.all(disks, "disk_create").with(http.MethodPost, body)
+	r.timeout = createTimeoutFactor * c.config.Timeout
+	return call[Disk](ctx, c, r)
+}
+
+// InstanceDiskAttach gives a detached disk to a stopped instance. For a disk that the instance has, it does nothing.
+func (c *Client) InstanceDiskAttach(ctx context.Context, instanceID, diskID string) (Disk, error) {
+	r := c.on(instances, instanceID, "instance_disk_attach", http.MethodPost, "/disks/attach")
+	// It answers with the disk, so only the disk's absence is Gone.
+	r.subject = disks.subject
+	return call[Disk](ctx, c, r.with(http.MethodPost, struct {
+		Disk string `json:"disk"`
+	}{diskID}))
 }
 
 // DiskDelete deletes a detached disk and returns its storage to the quota.
@@ -103,4 +124,23 @@ func (c *Client) ImageList(ctx context.Context, scope ImageScope) ([]Image, erro
 // SnapshotList lists the project's snapshots.
 func (c *Client) SnapshotList(ctx context.Context) ([]Snapshot, error) {
 	return list[Snapshot](ctx, c, c.all(snapshots, "snapshot_list"))
+}
+
+// SnapshotView reads a snapshot.
+func (c *Client) SnapshotView(ctx context.Context, nameOrID string) (Snapshot, error) {
+	return call[Snapshot](ctx, c, c.on(snapshots, nameOrID, "snapshot_view", http.MethodGet, ""))
+}
+
+// SnapshotCreate copies a distributed disk as it is now, attached or not. The copy counts against the storage quota.
+func (c *Client) SnapshotCreate(ctx context.Context, name, description, diskID string) (Snapshot, error) {
+	return call[Snapshot](ctx, c, c.all(snapshots, "snapshot_create").toSled(c).with(http.MethodPost, struct {
+		Name        string `json:"name"`
+		Description string `json:"description"`
+		Disk        string `json:"disk"`
+	}{name, description, diskID}))
+}
+
+// SnapshotDelete deletes a snapshot. Disks that were made from it stay whole.
+func (c *Client) SnapshotDelete(ctx context.Context, nameOrID string) error {
+	return c.delete(ctx, snapshots, nameOrID, "snapshot_delete")
 }

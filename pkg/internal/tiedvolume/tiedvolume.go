@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 // ByNode returns, by node name, the bound volumes that no other node could ever satisfy.
@@ -148,7 +150,7 @@ func (t *topology) perNode(key string) map[string]string {
 func (t *topology) index(key string) map[string]string {
 	isName := key == corev1.LabelHostname || key == metav1.ObjectNameField
 	isPlace := strings.HasSuffix(key, "zone") || strings.HasSuffix(key, "region") || strings.HasSuffix(key, "rack")
-	if !isName && (isPlace || t.launched.Has(key) || karpv1.WellKnownLabels.Has(key)) {
+	if !isName && (isPlace || key == volumeset.Label || t.launched.Has(key) || karpv1.WellKnownLabels.Has(key)) {
 		return nil
 	}
 	byValue := map[string]string{}

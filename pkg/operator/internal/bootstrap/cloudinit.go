@@ -18,6 +18,8 @@ var (
 	joinUnit string
 	//go:embed scripts/disks.sh
 	diskFunctions string
+	//go:embed scripts/name-disks.sh
+	nameDisks string
 )
 
 const (
@@ -69,6 +71,9 @@ func renderCloudInit(j join, d distribution) ([]byte, error) {
 	mounts, err := diskCommands(j.disks, append([]string{"/var/lib/kubelet", "/var/log/pods"}, d.storage...))
 	if err != nil {
 		return nil, err
+	}
+	if j.volumes {
+		mounts = slices.Insert(mounts, 0, command(nameDisks))
 	}
 	config, err := yaml.Marshal(cloudConfig{
 		SSHKeys: j.sshKeys,

@@ -25,6 +25,7 @@ type templateData struct {
 	KubeletFlags  []string
 	Disks         []disk
 	DiskFunctions string
+	NameDisks     string
 	SSHKeys       []string
 	UserData      string
 }
@@ -56,6 +57,7 @@ func renderCustom(j join) ([]byte, error) {
 		}, kubeletFlags(j.kubelet)...),
 		Disks:         j.disks,
 		DiskFunctions: diskFunctions,
+		NameDisks:     nameDisks,
 		SSHKeys:       j.sshKeys,
 		UserData:      string(cleanText(j.userData)),
 	})

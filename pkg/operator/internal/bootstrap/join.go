@@ -35,6 +35,8 @@ type Node struct {
 	Kubelet v1alpha1.Kubelet
 	// DiskSerials has one serial number for each of the NodeClass's data disks, in order.
 	DiskSerials []string
+	// Volumes means that the disks of PersistentVolumes will be attached before the first boot.
+	Volumes bool
 }
 
 // join is all that user data is rendered from.
@@ -46,6 +48,7 @@ type join struct {
 	taints   []corev1.Taint
 	kubelet  v1alpha1.Kubelet
 	disks    []disk
+	volumes  bool
 	sshKeys  []string
 	// userData is the user's own, which runs before the join.
 	userData []byte
@@ -72,6 +75,7 @@ func newJoin(spec *v1alpha1.OxideNodeClassSpec, claim *karpv1.NodeClaim, node No
 	j = join{
 		nodeName: node.Name,
 		kubelet:  node.Kubelet,
+		volumes:  node.Volumes,
 		userData: []byte(spec.UserData),
 		base:     []byte(spec.Bootstrap.Template),
 	}

@@ -25,10 +25,12 @@ const (
 	StartFailed Cause = "start_failed"
 	// TimedOut is a launch that met errors, or waited for its turn, until its deadline.
 	TimedOut Cause = "timed_out"
+	// Volumes is a NodeClaim for a volume set whose disks it may not have.
+	Volumes Cause = "volumes"
 )
 
 // Causes lists every cause.
-var Causes = []Cause{Quota, NoSled, NoStorage, SubnetFull, PoolEmpty, GroupFull, Rejected, NoShape, NameTaken, Stuck, CreateFailed, StartFailed, TimedOut}
+var Causes = []Cause{Quota, NoSled, NoStorage, SubnetFull, PoolEmpty, GroupFull, Rejected, NoShape, NameTaken, Stuck, CreateFailed, StartFailed, TimedOut, Volumes}
 
 var wording = map[Cause]struct{ reason, problem, advice string }{
 	Quota: {"QuotaExceeded", "The silo's quota has no room",
@@ -57,6 +59,8 @@ var wording = map[Cause]struct{ reason, problem, advice string }{
 		"It is replaced. If this repeats, ask the rack's operator to restore or expunge the sled; if the rack is only slow, raise --start-timeout."},
 	TimedOut: {"LaunchTimedOut", "The launch did not finish in time",
 		"Check the rack's API and the token. If both are well, raise --max-concurrent-launches or --launch-timeout."},
+	Volumes: {"VolumesUnavailable", "The node cannot have the disks of its volume set",
+		"If a pod keeps waiting for them, kubectl oxide explain says what to do."},
 }
 
 // Refusal is a launch that will not be tried again for the same NodeClaim.

@@ -34,6 +34,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/drift"
@@ -195,6 +196,9 @@ func (p *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 	p.Offerings.RecordRemoval(ctx, claim)
 	// With no usable provider ID, the instance is looked for by its name.
 	id, _ := ownership.InstanceID(claim.Status.ProviderID)
+	if known, _ := p.Inventory.Instances.Peek(id); known.State == oxide.Running && volumeset.IsUnmounting(claim, p.Clock.Now()) {
+		return nil
+	}
 	done, err := p.Terminator.TerminateAfterHandover(ctx, p.ownerOf(claim, id), id)
 	switch {
 	case done:
@@ -219,13 +223,20 @@ func (p *CloudProvider) ownerOf(claim *karpv1.NodeClaim, instanceID string) owne
 	return p.mark(claim)
 }
 
-// IsDrifted compares a claim with its NodeClass. It sends no request to the rack.
+// IsDrifted compares a claim with its NodeClass and its volume set. It sends no request to the rack.
 func (p *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) (karpcloud.DriftReason, error) {
 	nodeClass, err := p.nodeClass(ctx, claim.Spec.NodeClassRef)
 	if err != nil {
 		return "", client.IgnoreNotFound(err)
 	}
-	return drift.Reason(nodeClass, claim), nil
+	if reason := drift.Reason(nodeClass, claim); reason != "" || !drift.CanReplace(nodeClass) {
+		return reason, nil
+	}
+	volumes, err := volumeset.VolumesOf(ctx, p.Kube, claim)
+	if err != nil || !volumeset.IsDrifted(claim, volumes) {
+		return "", err
+	}
+	return drift.Volumes, nil
 }
 
 func (p *CloudProvider) nodeClass(ctx context.Context, ref *karpv1.NodeClassReference) (*v1alpha1.OxideNodeClass, error) {

@@ -13,6 +13,7 @@ import (
 	karpcloud "sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/bootstrap"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
@@ -29,11 +30,15 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	if err != nil {
 		return nil, p.failed(ctx, claim, err)
 	}
+	hasVolumes, err := p.volumes(ctx, claim, nodeClass)
+	if err != nil {
+		return nil, p.failed(ctx, claim, err)
+	}
 	choice, err := p.Offerings.Choose(ctx, claim, nodeClass)
 	if err != nil {
 		return nil, p.failed(ctx, claim, err)
 	}
-	request := p.launchRequest(claim, nodeClass, choice)
+	request := p.launchRequest(claim, nodeClass, choice, hasVolumes)
 	launched, err := p.Launcher.Launch(ctx, request)
 	if err != nil {
 		return nil, p.failed(ctx, claim, err)
@@ -50,6 +55,9 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		created.Annotations[launchtemplate.AnnotationAwaitsStart] = p.Clock.Now().UTC().Format(time.RFC3339)
 	} else {
 		p.Offerings.RecordLaunch(ctx, request.NodePool)
+	}
+	if hasVolumes {
+		created.Annotations[volumeset.AnnotationAwaitsDisks] = "true"
 	}
 	instanceType := choice.InstanceType(size)
 	created.Status.Capacity, created.Status.Allocatable = instanceType.Capacity, instanceType.Allocatable()
@@ -76,14 +84,31 @@ func (p *CloudProvider) readyNodeClass(ctx context.Context, claim *karpv1.NodeCl
 	return nodeClass, nil
 }
 
+// volumes reports whether a claim is for a volume set, and refuses one that may not have it. It never waits for a disk.
+func (p *CloudProvider) volumes(ctx context.Context, claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass) (bool, error) {
+	if volumes, err := volumeset.VolumesOf(ctx, p.Kube, claim); len(volumes) == 0 {
+		return false, err
+	}
+	state, err := volumeset.Read(ctx, p.Kube)
+	if err != nil {
+		return false, err
+	}
+	if refusal := state.Handover(claim, nodeClass, p.Clock).Refusal; refusal != "" {
+		return false, capacity.Refuse(capacity.Volumes, refusal)
+	}
+	return true, nil
+}
+
 // launchRequest leaves the user data for later: it depends on the size, and a launch that is refused needs no join token.
-func (p *CloudProvider) launchRequest(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, choice *offering.Choice) instance.Request {
+func (p *CloudProvider) launchRequest(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, choice *offering.Choice, hasVolumes bool) instance.Request {
 	owner := p.mark(claim)
 	return instance.Request{
 		Owner: owner, NodePool: claim.Labels[karpv1.NodePoolLabelKey], Created: claim.CreationTimestamp.Time,
-		Template: launchtemplate.New(nodeClass, launchtemplate.NodePoolOf(claim, p.ClusterID)), Sizes: choice.Sizes,
+		Template: launchtemplate.New(nodeClass, launchtemplate.NodePoolOf(claim, p.ClusterID)), Sizes: choice.Sizes, QueueStart: hasVolumes,
 		UserData: func(ctx context.Context, size launchtemplate.Size) ([]byte, error) {
-			data, err := p.UserData.UserData(ctx, nodeClass, claim, launchtemplate.Node(nodeClass, claim, owner, size, choice.Labels(size)))
+			node := launchtemplate.Node(nodeClass, claim, owner, size, choice.Labels(size))
+			node.Volumes = hasVolumes
+			data, err := p.UserData.UserData(ctx, nodeClass, claim, node)
 			if invalid, ok := errors.AsType[*bootstrap.InvalidError](err); ok {
 				return nil, capacity.Refuse(capacity.Rejected, invalid.Message)
 			}

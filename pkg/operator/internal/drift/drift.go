@@ -21,6 +21,7 @@ const (
 	Image      cloudprovider.DriftReason = "ImageDrift"
 	Subnet     cloudprovider.DriftReason = "SubnetDrift"
 	Dependency cloudprovider.DriftReason = "DependencyDrift"
+	Volumes    cloudprovider.DriftReason = "VolumeDrift"
 )
 
 // Annotations are what a claim that is launched now, in the given subnet, must carry.
@@ -43,9 +44,8 @@ func Hashes(nodeClass *v1alpha1.OxideNodeClass) map[string]string {
 }
 
 // Reason says why a claim should be replaced, or nothing. What is not known is never drift.
-// No claim drifts while its replacement is in doubt: on a full rack it would be removed first.
 func Reason(nodeClass *v1alpha1.OxideNodeClass, claim *karpv1.NodeClaim) cloudprovider.DriftReason {
-	if !nodeClass.IsResolved() || !trustsImage(&nodeClass.Status) {
+	if !CanReplace(nodeClass) {
 		return ""
 	}
 	differs := func(key, want string) bool {
@@ -65,8 +65,10 @@ func Reason(nodeClass *v1alpha1.OxideNodeClass, claim *karpv1.NodeClaim) cloudpr
 	return ""
 }
 
-func trustsImage(status *v1alpha1.OxideNodeClassStatus) bool {
-	return status.Image != nil && !status.Image.Fallback && !status.ImageRecord(status.Image.ID).IsDistrusted()
+// CanReplace is false while a replacement is in doubt. No claim drifts then: on a full rack it would be removed first.
+func CanReplace(nodeClass *v1alpha1.OxideNodeClass) bool {
+	status := &nodeClass.Status
+	return nodeClass.IsResolved() && status.Image != nil && !status.Image.Fallback && !status.ImageRecord(status.Image.ID).IsDistrusted()
 }
 
 func subnetDrifted(status *v1alpha1.OxideNodeClassStatus, id string) bool {

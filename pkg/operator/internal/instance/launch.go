@@ -82,6 +82,8 @@ type Request struct {
 	// Sizes are those that the claim accepts, best first. There is at least one.
 	Sizes    []launchtemplate.Size
 	UserData func(context.Context, launchtemplate.Size) ([]byte, error)
+	// QueueStart leaves the instance stopped, which is the only state in which it can be given more disks.
+	QueueStart bool
 }
 
 // Launched is an instance that a claim can take as its own.
@@ -105,7 +107,9 @@ func (l *Launcher) Launch(ctx context.Context, req Request) (Launched, error) {
 			need = req.Template.Need(size)
 		}
 		l.Quota.Extend(req.Owner.UID, need)
-		l.metrics.queued.Inc()
+		if !req.QueueStart {
+			l.metrics.queued.Inc()
+		}
 	}
 	return launched, err
 }

@@ -20,8 +20,8 @@ import (
 
 // start takes an instance from any state towards running, and waits so long for the rack's answer.
 func (l *Launcher) start(ctx context.Context, req Request, instance oxide.Instance, wait time.Duration) (Launched, error) {
-	if !instance.State.IsDown() {
-		return Launched{Instance: instance, Queued: !hasStarted(instance)}, nil
+	if req.QueueStart || !instance.State.IsDown() {
+		return Launched{Instance: instance, Queued: req.QueueStart || !hasStarted(instance)}, nil
 	}
 	endStart := l.metrics.time(phaseStart)
 	waiting, cancel := context.WithTimeout(ctx, wait)

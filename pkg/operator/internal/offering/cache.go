@@ -53,7 +53,7 @@ func newInstanceTypeCache(nodeClass *v1alpha1.OxideNodeClass, where topology, en
 func (c *instanceTypeCache) isFor(nodeClass *v1alpha1.OxideNodeClass, inUse []instancetype.Shape) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.key == instancetype.PredictionKey(nodeClass) && !slices.ContainsFunc(inUse, func(shape instancetype.Shape) bool {
+	return c.key == instancetype.PredictionKey(nodeClass) && c.specs[0].reserved == nodeClass.Spec.ReservedCapacity && !slices.ContainsFunc(inUse, func(shape instancetype.Shape) bool {
 		return !slices.ContainsFunc(c.types, func(t cachedType) bool { return t.shape == shape })
 	})
 }

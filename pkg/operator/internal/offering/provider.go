@@ -27,6 +27,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
@@ -105,6 +106,7 @@ func (p *Provider) cached(ctx context.Context, nodePool *karpv1.NodePool, nodeCl
 	if err != nil {
 		return nil, nil, err
 	}
+	nodeClass = reserving(nodeClass, volumeset.OptsIn(nodePool))
 	cached, _ := p.caches.Get(nodePool.UID)
 	types, found := cached.(*instanceTypeCache)
 	if !found || !types.isFor(nodeClass, now.inUse) {
@@ -123,7 +125,7 @@ func (p *Provider) Choose(ctx context.Context, claim *karpv1.NodeClaim, nodeClas
 	if err := p.refuseFalseLabels(ctx, claim); err != nil {
 		return nil, err
 	}
-	choice, err := newChoice(claim, nodeClass, where, p.Catalogue.Entries(), func(types []*karpcloud.InstanceType) ([]*karpcloud.InstanceType, error) {
+	choice, err := newChoice(claim, reserving(nodeClass, claim.Labels[volumeset.Label] != ""), where, p.Catalogue.Entries(), func(types []*karpcloud.InstanceType) ([]*karpcloud.InstanceType, error) {
 		return p.Overlay(where.nodePool, nodeClass, types)
 	})
 	if err != nil {

@@ -29,6 +29,17 @@ func specsOf(nodeClass *v1alpha1.OxideNodeClass) []offeringSpec {
 	return append(reserved, onDemand...)
 }
 
+// reserving turns reservedCapacity on for a NodePool that takes volumes. Their node always goes before its replacement
+// can start, so there is no downtime to opt in to, and without it a full rack would never roll.
+func reserving(nodeClass *v1alpha1.OxideNodeClass, takesVolumes bool) *v1alpha1.OxideNodeClass {
+	if !takesVolumes {
+		return nodeClass
+	}
+	changed := *nodeClass
+	changed.Spec.ReservedCapacity = true
+	return &changed
+}
+
 // anyPlatform requires nothing of the sled. Such a node has no platform label.
 const anyPlatform v1alpha1.CPUPlatform = ""
 

@@ -33,6 +33,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
 
@@ -117,8 +118,15 @@ func hasJoined(claim *karpv1.NodeClaim) bool {
 
 func imageOf(claim *karpv1.NodeClaim) string { return claim.Annotations[v1alpha1.AnnotationImageID] }
 
+// sinceLaunch leaves out the wait for the disks of volumes, in which the instance does not run.
 func (c *Controller) sinceLaunch(claim *karpv1.NodeClaim) time.Duration {
+	if volumeset.AwaitsDisks(claim) {
+		return 0
+	}
 	launched, _ := conditions.TrueSince(claim, karpv1.ConditionTypeLaunched)
+	if attached := volumeset.AttachmentOf(claim).Time; attached.After(launched) {
+		launched = attached
+	}
 	return c.Clock.Since(launched)
 }
 

@@ -3,6 +3,8 @@
 // Create gives such a claim its provider ID early, so that Karpenter can go on planning, and marks its start as queued.
 // To Karpenter the claim has then launched, and it would wait 15 minutes for the node. So this controller does what
 // Create would have: it starts the instance, or on a refusal deletes the claim, and Karpenter plans again.
+//
+// The start of a node with volumes is always queued, and waits here until the disks are attached.
 package start
 
 import (
@@ -26,6 +28,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
@@ -79,6 +82,9 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, nil
 	}
 	c.Launcher.HoldQuota(claim)
+	if volumeset.AwaitsDisks(claim) {
+		return reconcile.Result{RequeueAfter: interval}, nil
+	}
 	started, err := c.resume(ctx, claim)
 	refusal, refused := errors.AsType[*capacity.Refusal](err)
 	switch {

@@ -25,6 +25,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/periodic"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/offering"
@@ -116,7 +117,7 @@ func (c *Controller) unblock(ctx context.Context, claim *karpv1.NodeClaim) (stri
 	switch {
 	case !check.FitsAfter:
 		return problem + " Removing the node first would not make enough room.", nil
-	case !nodeClass.Spec.ReservedCapacity:
+	case !nodeClass.Spec.ReservedCapacity && !volumeset.OptsIn(nodePool):
 		return problem + " Or set reservedCapacity: true in the OxideNodeClass, so that the old node is removed first.", nil
 	case !offering.AllowsCapacityType(nodePool, karpv1.CapacityTypeReserved):
 		return problem + " Or allow the capacity type reserved in the NodePool, so that the old node is removed first.", nil

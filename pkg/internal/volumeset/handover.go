@@ -1,0 +1,158 @@
+package volumeset
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
+)
+
+// Handover is the next step for a NodeClaim that is to get a set's disks. At most one field is set.
+//
+// Karpenter removes a node only when its replacement is ready (pkg/controllers/disruption/queue.go), and the
+// replacement cannot start while the old node has the disks. So the provider removes the old one: when Karpenter has
+// already chosen it, or when no pod on it uses the set and one that waits does. That is an ordinary drain.
+type Handover struct {
+	// Refusal is a clause that says why the NodeClaim must go.
+	Refusal string
+	// Remove is the NodeClaim to delete first.
+	Remove *karpv1.NodeClaim
+	// Waiting is a clause that says what has to happen first.
+	Waiting string
+	// Attach are the volumes whose disks it gets, as soon as the rack has them free.
+	Attach []*corev1.PersistentVolume
+}
+
+// Handover decides for a NodeClaim that has not booted.
+func (s *State) Handover(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, clk clock.Clock) Handover {
+	set := s.sets[claim.Labels[Label]]
+	if set == nil {
+		return Handover{Refusal: "its volumes no longer exist"}
+	}
+	if problem := NodeClassProblem(nodeClass, len(set.claims)); problem.Exists() {
+		return Handover{Refusal: problem.Message}
+	}
+	leaving := false
+	for _, other := range set.nodeClaims {
+		if !other.DeletionTimestamp.IsZero() {
+			leaving = leaving || len(AttachmentOf(other).Disks) > 0
+		} else if !hasBooted(other) && byAge(other, claim) < 0 {
+			return Handover{Refusal: "NodeClaim " + other.Name + " is already waiting for them"}
+		}
+	}
+	wanted := slices.ContainsFunc(set.pods(), s.canRun)
+	if holders := slices.DeleteFunc(set.holders(), func(h *karpv1.NodeClaim) bool { return h.UID == claim.UID }); len(holders) > 0 {
+		return s.takeFrom(holders[0], set, wanted, clk)
+	}
+	switch {
+	case wanted:
+		return Handover{Attach: set.usable()}
+	// A StatefulSet makes the next pod only when the last has gone.
+	case leaving:
+		return Handover{Waiting: "no pod uses them yet"}
+	}
+	return Handover{Refusal: notWanted}
+}
+
+const notWanted = "no pod that could run uses their claims"
+
+func (s *State) takeFrom(holder *karpv1.NodeClaim, set *set, wanted bool, clk clock.Clock) Handover {
+	if isDisrupted(holder) {
+		if moving, allowed := s.budget(holder, clk); moving >= allowed {
+			return Handover{Waiting: fmt.Sprintf("the NodePool's disruption budget allows %d, and %d other nodes with volumes are not ready yet", allowed, moving)}
+		}
+		return Handover{Remove: holder}
+	}
+	switch why, _ := s.keeps(holder, set); {
+	case !conditions.IsTrue(holder, karpv1.ConditionTypeInitialized):
+		return Handover{Refusal: "NodeClaim " + holder.Name + " has them, and is still booting"}
+	case why != "":
+		return Handover{Refusal: "node " + holder.Status.NodeName + " has them, and " + why}
+	case !wanted:
+		return Handover{Refusal: notWanted}
+	}
+	return Handover{Remove: holder}
+}
+
+// canRun reports whether a pod's claims are all bound, to usable volumes of one set.
+func (s *State) canRun(pod *corev1.Pod) bool {
+	claims := s.ClaimsOf(pod)
+	return pod.DeletionTimestamp.IsZero() && len(s.setsOf(claims)) == 1 &&
+		!slices.ContainsFunc(claims, func(c *Claim) bool { return c.Volume == nil || !isUsable(c.Volume) })
+}
+
+// budget counts a move until the new node is ready. Karpenter counts it only until the old one is gone, which here is
+// before the boot, so a roll to an image that does not boot would take one node after another.
+func (s *State) budget(holder *karpv1.NodeClaim, clk clock.Clock) (moving, allowed int) {
+	name, nodes := holder.Labels[karpv1.NodePoolLabelKey], 0
+	for i := range s.nodeClaims {
+		claim := &s.nodeClaims[i]
+		switch set := s.sets[claim.Labels[Label]]; {
+		case claim.Labels[karpv1.NodePoolLabelKey] != name || !claim.DeletionTimestamp.IsZero():
+		case conditions.IsTrue(claim, karpv1.ConditionTypeInitialized):
+			nodes++
+		case set != nil && (hasBooted(claim) || len(set.holders()) == 0):
+			moving++
+		}
+	}
+	if at := slices.IndexFunc(s.pools, func(p pool) bool { return p.Name == name }); at >= 0 {
+		allowed = s.pools[at].MustGetAllowedDisruptions(clk, nodes+moving, DisruptionOf(holder))
+	}
+	// Karpenter has allowed this one.
+	return moving, max(allowed, 1)
+}
+
+// DisruptionOf returns the reason for which Karpenter has chosen to remove a node, if it has.
+func DisruptionOf(claim *karpv1.NodeClaim) karpv1.DisruptionReason {
+	for _, condition := range claim.Status.Conditions {
+		if condition.Type == karpv1.ConditionTypeDisruptionReason && condition.IsTrue() && !conditions.IsTrue(claim, karpv1.ConditionTypeRebooting) {
+			return karpv1.DisruptionReason(condition.Reason)
+		}
+	}
+	return ""
+}
+
+func isDisrupted(claim *karpv1.NodeClaim) bool { return DisruptionOf(claim) != "" }
+
+// holders are the set's nodes that have booted and are not being deleted. There is seldom more than one.
+func (s *set) holders() []*karpv1.NodeClaim {
+	return slices.DeleteFunc(slices.Clone(s.nodeClaims), func(c *karpv1.NodeClaim) bool { return !hasBooted(c) || !c.DeletionTimestamp.IsZero() })
+}
+
+func (s *set) pods() (pods []*corev1.Pod) {
+	for _, c := range s.claims {
+		pods = append(pods, c.Pods...)
+	}
+	return pods
+}
+
+func (s *set) usable() (volumes []*corev1.PersistentVolume) {
+	for _, c := range s.claims {
+		if isUsable(c.Volume) {
+			volumes = append(volumes, c.Volume)
+		}
+	}
+	return volumes
+}
+
+// keeps says why a node that Karpenter has not chosen must keep the disks, and what the user can do.
+func (s *State) keeps(holder *karpv1.NodeClaim, set *set) (why, fix string) {
+	for _, pod := range set.pods() {
+		if pod.Spec.NodeName != "" && pod.Spec.NodeName == holder.Status.NodeName {
+			return "pod " + pod.Name + " uses them there", "Stop that pod, or make room beside it. A Deployment needs the strategy Recreate."
+		}
+	}
+	if held, isHeld := hold.Of(holder); isHeld {
+		return "it is held (" + string(held.Reason) + ")", held.Message
+	}
+	if s.undisruptable.Has(holder.Status.NodeName) {
+		return "it has the annotation " + karpv1.DoNotDisruptAnnotationKey, "Remove the annotation, or delete the NodeClaim " + holder.Name + "."
+	}
+	return "", ""
+}

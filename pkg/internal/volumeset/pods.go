@@ -1,0 +1,121 @@
+package volumeset
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// concerns reports whether a pod can have a problem here. It needs no State.
+func concerns(pod *corev1.Pod) bool {
+	_, selects := selectedSets(pod)
+	return selects || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+}
+
+// PodProblem says why a pod cannot have its volumes. For a pending pod, no new node would help.
+func (s *State) PodProblem(pod *corev1.Pod) Problem {
+	problem := cmp.Or(s.selectionProblem(pod), s.sharingProblem(pod))
+	for _, c := range s.ClaimsOf(pod) {
+		problem = cmp.Or(problem, s.obstacle(c))
+	}
+	return problem
+}
+
+func (s *State) selectionProblem(pod *corev1.Pod) Problem {
+	values, selects := selectedSets(pod)
+	if !selects || pod.Spec.NodeName != "" {
+		return Problem{}
+	}
+	own := s.setsOf(s.ClaimsOf(pod))
+	isOthers := func(name string) bool { return s.sets[name] != nil && !slices.Contains(own, s.sets[name]) }
+	if !slices.ContainsFunc(values, isOthers) && (len(values) > 0 || len(own) > 0 || len(s.sets) == 0) {
+		return Problem{}
+	}
+	return Problem{SetSelected, "the pod chooses its node by the label " + Label + ", of volumes that it does not use, and a new node would take them from their pods",
+		"Use one of their claims, or choose the node by " + corev1.LabelHostname + "."}
+}
+
+// selectedSets reports whether a pod would make Karpenter require certain values of the label, and returns those that
+// it names. With the label as a topology key it names none, and Karpenter takes them from the nodes.
+// Preferences count, because Karpenter meets them where it can.
+func selectedSets(pod *corev1.Pod) (values []string, selects bool) {
+	if value, found := pod.Spec.NodeSelector[Label]; found {
+		values = append(values, value)
+	}
+	var nodeTerms []corev1.NodeSelectorTerm
+	var podTerms []corev1.PodAffinityTerm
+	var weighted []corev1.WeightedPodAffinityTerm
+	affinity := cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+	if a := affinity.NodeAffinity; a != nil {
+		nodeTerms = slices.Clone(cmp.Or(a.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{}).NodeSelectorTerms)
+		for _, preferred := range a.PreferredDuringSchedulingIgnoredDuringExecution {
+			nodeTerms = append(nodeTerms, preferred.Preference)
+		}
+	}
+	if a := affinity.PodAffinity; a != nil {
+		podTerms, weighted = a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution
+	}
+	if a := affinity.PodAntiAffinity; a != nil {
+		podTerms = slices.Concat(podTerms, a.RequiredDuringSchedulingIgnoredDuringExecution)
+		weighted = slices.Concat(weighted, a.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	for _, term := range nodeTerms {
+		for _, r := range term.MatchExpressions {
+			if r.Key == Label && r.Operator == corev1.NodeSelectorOpIn {
+				values = append(values, r.Values...)
+			}
+		}
+	}
+	return values, len(values) > 0 ||
+		slices.ContainsFunc(podTerms, func(t corev1.PodAffinityTerm) bool { return t.TopologyKey == Label }) ||
+		slices.ContainsFunc(weighted, func(t corev1.WeightedPodAffinityTerm) bool { return t.PodAffinityTerm.TopologyKey == Label }) ||
+		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.TopologyKey == Label })
+}
+
+// sharingProblem says how other pods, of now or of earlier, keep a pod from its claims.
+func (s *State) sharingProblem(pod *corev1.Pod) Problem {
+	claims := s.ClaimsOf(pod)
+	sets := s.setsOf(claims)
+	if len(sets) > 1 {
+		return conflict("pod "+pod.Name+" would have to be", sets)
+	} else if len(sets) == 0 {
+		return Problem{}
+	}
+	for _, holder := range sets[0].holders() {
+		if pod.Spec.NodeName == "" && isUnschedulable(pod) && !isDisrupted(holder) {
+			if why, fix := s.keeps(holder, sets[0]); why != "" {
+				return Problem{InUse, fmt.Sprintf("pod %s cannot run on node %s, which has its volumes, and %s", pod.Name, holder.Status.NodeName, why), fix}
+			}
+		}
+		for _, c := range claims {
+			if pod.Spec.NodeName != "" && pod.Spec.NodeName == holder.Status.NodeName && c.Volume != nil && isUsable(c.Volume) &&
+				!slices.Contains(AttachmentOf(holder).Disks, DiskOf(c.Volume)) {
+				return Problem{AwaitsNewNode, fmt.Sprintf("node %s booted before the disk of claim %s could be attached, so it is replaced as drifted", pod.Spec.NodeName, c.Key()),
+					"If that does not happen, run kubectl oxide explain on the node."}
+			}
+		}
+	}
+	return Problem{}
+}
+
+func isUnschedulable(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
+	})
+}
+
+// Servable removes from pending pods those that have a problem. It reads the cluster only if one of them may.
+func Servable(ctx context.Context, kube client.Reader, pods []corev1.Pod) ([]corev1.Pod, error) {
+	if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return concerns(&pod) }) {
+		return pods, nil
+	}
+	state, err := Read(ctx, kube)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return state.PodProblem(&pod).Exists() }), nil
+}
