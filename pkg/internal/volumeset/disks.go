@@ -26,7 +26,7 @@ func Unadoptable(disk oxide.Disk, projectID string) Problem {
 }
 
 // DiskProblem says why a volume cannot have the disk that it names.
-func (s *State) DiskProblem(volume *corev1.PersistentVolume, disk oxide.Disk, projectID string) Problem {
+func DiskProblem(s *State, volume *corev1.PersistentVolume, disk oxide.Disk, projectID string) Problem {
 	const printAgain = "Delete the PersistentVolume, and apply what kubectl oxide adopt prints."
 	if problem := Unadoptable(disk, projectID); problem.Exists() {
 		return problem

@@ -29,8 +29,8 @@ type Handover struct {
 	Attach []*corev1.PersistentVolume
 }
 
-// Handover decides for a NodeClaim that has not booted.
-func (s *State) Handover(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, clk clock.Clock) Handover {
+// NextHandover decides for a NodeClaim that has not booted.
+func NextHandover(s *State, claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, clk clock.Clock) Handover {
 	set := s.sets[claim.Labels[Label]]
 	if set == nil {
 		return Handover{Refusal: "its volumes no longer exist"}
@@ -48,7 +48,7 @@ func (s *State) Handover(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeC
 	}
 	wanted := slices.ContainsFunc(set.pods(), s.canRun)
 	if holders := slices.DeleteFunc(set.holders(), func(h *karpv1.NodeClaim) bool { return h.UID == claim.UID }); len(holders) > 0 {
-		return s.takeFrom(holders[0], set, wanted, clk)
+		return set.takeFrom(holders[0], wanted, clk)
 	}
 	switch {
 	case wanted:
@@ -62,14 +62,14 @@ func (s *State) Handover(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeC
 
 const notWanted = "no pod that could run uses their claims"
 
-func (s *State) takeFrom(holder *karpv1.NodeClaim, set *set, wanted bool, clk clock.Clock) Handover {
+func (s *set) takeFrom(holder *karpv1.NodeClaim, wanted bool, clk clock.Clock) Handover {
 	if isDisrupted(holder) {
-		if moving, allowed := s.budget(holder, clk); moving >= allowed {
+		if moving, allowed := budget(s.state, holder, clk); moving >= allowed {
 			return Handover{Waiting: fmt.Sprintf("the NodePool's disruption budget allows %d, and %d other nodes with volumes are not ready yet", allowed, moving)}
 		}
 		return Handover{Remove: holder}
 	}
-	switch why, _ := s.keeps(holder, set); {
+	switch why, _ := s.keeps(holder); {
 	case !conditions.IsTrue(holder, karpv1.ConditionTypeInitialized):
 		return Handover{Refusal: "NodeClaim " + holder.Name + " has them, and is still booting"}
 	case why != "":
@@ -80,16 +80,9 @@ func (s *State) takeFrom(holder *karpv1.NodeClaim, set *set, wanted bool, clk cl
 	return Handover{Remove: holder}
 }
 
-// canRun reports whether a pod's claims are all bound, to usable volumes of one set.
-func (s *State) canRun(pod *corev1.Pod) bool {
-	claims := s.ClaimsOf(pod)
-	return pod.DeletionTimestamp.IsZero() && len(s.setsOf(claims)) == 1 &&
-		!slices.ContainsFunc(claims, func(c *Claim) bool { return c.Volume == nil || !isUsable(c.Volume) })
-}
-
 // budget counts a move until the new node is ready. Karpenter counts it only until the old one is gone, which here is
 // before the boot, so a roll to an image that does not boot would take one node after another.
-func (s *State) budget(holder *karpv1.NodeClaim, clk clock.Clock) (moving, allowed int) {
+func budget(s *State, holder *karpv1.NodeClaim, clk clock.Clock) (moving, allowed int) {
 	name, nodes := holder.Labels[karpv1.NodePoolLabelKey], 0
 	for i := range s.nodeClaims {
 		claim := &s.nodeClaims[i]
@@ -142,8 +135,8 @@ func (s *set) usable() (volumes []*corev1.PersistentVolume) {
 }
 
 // keeps says why a node that Karpenter has not chosen must keep the disks, and what the user can do.
-func (s *State) keeps(holder *karpv1.NodeClaim, set *set) (why, fix string) {
-	for _, pod := range set.pods() {
+func (s *set) keeps(holder *karpv1.NodeClaim) (why, fix string) {
+	for _, pod := range s.pods() {
 		if pod.Spec.NodeName != "" && pod.Spec.NodeName == holder.Status.NodeName {
 			return "pod " + pod.Name + " uses them there", "Stop that pod, or make room beside it. A Deployment needs the strategy Recreate."
 		}
@@ -151,7 +144,7 @@ func (s *State) keeps(holder *karpv1.NodeClaim, set *set) (why, fix string) {
 	if held, isHeld := hold.Of(holder); isHeld {
 		return "it is held (" + string(held.Reason) + ")", held.Message
 	}
-	if s.undisruptable.Has(holder.Status.NodeName) {
+	if s.state.undisruptable.Has(holder.Status.NodeName) {
 		return "it has the annotation " + karpv1.DoNotDisruptAnnotationKey, "Remove the annotation, or delete the NodeClaim " + holder.Name + "."
 	}
 	return "", ""

@@ -87,7 +87,7 @@ func (s *State) sharingProblem(pod *corev1.Pod) Problem {
 	}
 	for _, holder := range sets[0].holders() {
 		if pod.Spec.NodeName == "" && isUnschedulable(pod) && !isDisrupted(holder) {
-			if why, fix := s.keeps(holder, sets[0]); why != "" {
+			if why, fix := sets[0].keeps(holder); why != "" {
 				return Problem{InUse, fmt.Sprintf("pod %s cannot run on node %s, which has its volumes, and %s", pod.Name, holder.Status.NodeName, why), fix}
 			}
 		}
@@ -100,6 +100,13 @@ func (s *State) sharingProblem(pod *corev1.Pod) Problem {
 		}
 	}
 	return Problem{}
+}
+
+// canRun reports whether a pod's claims are all bound, to usable volumes of one set.
+func (s *State) canRun(pod *corev1.Pod) bool {
+	claims := s.ClaimsOf(pod)
+	return pod.DeletionTimestamp.IsZero() && len(s.setsOf(claims)) == 1 &&
+		!slices.ContainsFunc(claims, func(c *Claim) bool { return c.Volume == nil || !isUsable(c.Volume) })
 }
 
 func isUnschedulable(pod *corev1.Pod) bool {

@@ -50,6 +50,7 @@ func (c *Claim) Key() types.NamespacedName {
 }
 
 type set struct {
+	state      *State
 	name       string
 	claims     []*Claim
 	nodeClaims []*karpv1.NodeClaim
@@ -113,7 +114,7 @@ func (s *State) addVolumes(volumes []corev1.PersistentVolume) {
 		if volume := &volumes[i]; DiskOf(volume) != "" {
 			s.Volumes = append(s.Volumes, volume)
 			if name := SetOf(volume); name != "" {
-				s.sets[name] = &set{name: name}
+				s.sets[name] = &set{state: s, name: name}
 			}
 		}
 	}

@@ -93,7 +93,7 @@ func (p *CloudProvider) volumes(ctx context.Context, claim *karpv1.NodeClaim, no
 	if err != nil {
 		return false, err
 	}
-	if refusal := state.Handover(claim, nodeClass, p.Clock).Refusal; refusal != "" {
+	if refusal := volumeset.NextHandover(state, claim, nodeClass, p.Clock).Refusal; refusal != "" {
 		return false, capacity.Refuse(capacity.Volumes, refusal)
 	}
 	return true, nil

@@ -104,7 +104,7 @@ func (a *Attacher) decide(ctx context.Context, kube client.Reader, claim *karpv1
 	if err != nil {
 		return nil, volumeset.Handover{}, err
 	}
-	return state, state.Handover(claim, nodeClass, a.Clock), nil
+	return state, volumeset.NextHandover(state, claim, nodeClass, a.Clock), nil
 }
 
 // remove deletes the old node's claim. Karpenter then drains it, with every PodDisruptionBudget heeded.

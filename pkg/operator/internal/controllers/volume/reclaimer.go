@@ -140,7 +140,7 @@ func (c *Config) inspect(ctx context.Context, state *volumeset.State, volume *co
 	case err != nil:
 		return disk, problem, fmt.Errorf("reading disk %s: %w", id, err)
 	}
-	return disk, state.DiskProblem(volume, disk, identity.Project.ID), nil
+	return disk, volumeset.DiskProblem(state, volume, disk, identity.Project.ID), nil
 }
 
 // delete carries out the reclaim policy Delete: first the disk, and then the volume, which is the disk's only record.
