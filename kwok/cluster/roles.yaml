@@ -42,6 +42,13 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
+  # Volumes on the rack's disks.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
   # Karpenter's own kinds.
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
