@@ -128,6 +128,7 @@ func (m *machine) runCloudInit(ctx context.Context) error {
 		}
 		m.write(file.Path, file.Content, file.Append)
 	}
+	m.runPerBootScripts(ctx)
 	for i, text := range data.scripts {
 		if name := fmt.Sprintf("part-%03d", i+1); strings.HasPrefix(text, "#!") {
 			m.runStep(ctx, name, text)
@@ -136,7 +137,19 @@ func (m *machine) runCloudInit(ctx context.Context) error {
 		}
 	}
 	m.runStep(ctx, "runcmd", script(data.Runcmd))
-	for _, unit := range m.startedUnits() {
+	m.runUnits(ctx, m.startedUnits())
+	return nil
+}
+
+func (m *machine) runPerBootScripts(ctx context.Context) {
+	for _, name := range m.list("/var/lib/cloud/scripts/per-boot/") {
+		text, _ := m.read(name)
+		m.runStep(ctx, name, text)
+	}
+}
+
+func (m *machine) runUnits(ctx context.Context, units []string) {
+	for _, unit := range units {
 		text, _ := m.read(unitDirectory + unit)
 		for line := range strings.Lines(text) {
 			if command, ok := strings.CutPrefix(line, "ExecStart="); ok {
@@ -144,7 +157,6 @@ func (m *machine) runCloudInit(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
 }
 
 func script(lines []shellLine) string {
@@ -175,4 +187,16 @@ func (m *machine) readUserData(ctx context.Context) (*joinRequest, error) {
 		}
 	}
 	return nil, errors.New("cloud-init: finished without running `kubeadm join` or starting rke2-agent or k3s-agent")
+}
+
+// rebooted returns the machine in a later boot, once what runs in every boot has run. Only its files are left.
+func (m *machine) rebooted(ctx context.Context, instance rack.Instance) *machine {
+	next := newMachine(instance, m.console)
+	next.files, next.enabledUnits, next.lenient = m.files, m.enabledUnits, m.lenient
+	if data, err := parseUserData(instance.UserData); err == nil {
+		next.runStep(ctx, "bootcmd", script(data.Bootcmd))
+	}
+	next.runPerBootScripts(ctx)
+	next.runUnits(ctx, slices.Clone(next.enabledUnits))
+	return next
 }

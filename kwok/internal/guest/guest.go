@@ -57,6 +57,8 @@ type guest struct {
 	halt func()
 	// config is set once the guest has joined. From then on it has a certificate and needs no token.
 	config *kubeletConfig
+	// machine is kept if its user data names disks, which it must do again in every boot.
+	machine *machine
 	// registeredBoot is the last boot in which its kubelet registered.
 	registeredBoot string
 }
@@ -157,11 +159,26 @@ func (all *guests) handle(ctx context.Context, event rack.Event) {
 // boot runs a guest until it loses power or fails.
 func (all *guests) boot(ctx context.Context, g *guest, instance rack.Instance) (err error) {
 	if g.config == nil {
-		if g.config, err = all.join(ctx, instance); err != nil {
+		if g.config, err = all.join(ctx, g, instance); err != nil {
 			return err
 		}
 	}
 	return all.runKubelet(ctx, g, instance)
+}
+
+func (g *guest) devicesIn(ctx context.Context, instance rack.Instance) devices {
+	if g.machine == nil {
+		return devicesOf(instance)
+	}
+	m := g.machine
+	if m.instance.BootID != instance.BootID {
+		m = m.rebooted(ctx, instance)
+	}
+	// A boot that a silence has cut short is run again.
+	if ctx.Err() == nil {
+		g.machine = m
+	}
+	return m.devices
 }
 
 func (all *guests) console(instance rack.Instance, line string) {

@@ -64,7 +64,7 @@ func identify(config *rest.Config) (identity clusterIdentity, err error) {
 }
 
 // join does all that comes before the kubelet starts, and returns that kubelet's settings.
-func (all *guests) join(ctx context.Context, instance rack.Instance) (*kubeletConfig, error) {
+func (all *guests) join(ctx context.Context, g *guest, instance rack.Instance) (*kubeletConfig, error) {
 	if instance.Fixed != nil {
 		return fixedConfig(instance), nil
 	}
@@ -87,6 +87,9 @@ func (all *guests) join(ctx context.Context, instance rack.Instance) (*kubeletCo
 		if err := all.prove(ctx, request, m.console); err != nil {
 			return nil, fmt.Errorf("%s: %w", request.program, err)
 		}
+	}
+	if m.hasLinks() {
+		g.machine = m
 	}
 	return request.kubelet, nil
 }

@@ -24,6 +24,7 @@ const retryInterval = time.Second
 // kubelet is a registered kubelet during one boot.
 type kubelet struct {
 	instance rack.Instance
+	devices  devices
 	// reminders asks it to report its status again.
 	reminders chan struct{}
 }
@@ -53,7 +54,7 @@ func givenUpOn(node *corev1.Node) bool {
 // a Node that is deleted under it stays deleted.
 func (all *guests) runKubelet(ctx context.Context, g *guest, instance rack.Instance) error {
 	node := newNode(g.config, instance, all.version)
-	k := &kubelet{instance: instance, reminders: make(chan struct{}, 1)}
+	k := &kubelet{instance: instance, devices: g.devicesIn(ctx, instance), reminders: make(chan struct{}, 1)}
 	err := retry(ctx, func() (err error) {
 		if g.registeredBoot != instance.BootID {
 			if node.UID, err = all.register(ctx, node, instance.Fixed != nil); !apierrors.IsAlreadyExists(err) {

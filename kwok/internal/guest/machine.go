@@ -20,7 +20,7 @@ const (
 	SerialLength = 20
 )
 
-// machine is a guest's operating system during its first boot. Its files exist only in memory.
+// machine is a guest's operating system during one boot. Its files exist only in memory.
 type machine struct {
 	instance rack.Instance
 	console  func(line string)
@@ -28,10 +28,13 @@ type machine struct {
 	lenient bool
 
 	// mu guards the rest, since a script's pipelines run side by side.
-	mu     sync.Mutex
-	files  map[string]string
-	units  []string
-	mounts map[string]rack.Disk
+	mu    sync.Mutex
+	files map[string]string
+	units []string
+	// enabledUnits start in every later boot.
+	enabledUnits []string
+	devices      devices
+	mounts       map[string]rack.Disk
 	// kubeletMount is the mount that backs the kubelet's directory.
 	kubeletMount string
 	// kubeadmConfig is the file that `kubeadm join` was run with.
@@ -40,7 +43,7 @@ type machine struct {
 }
 
 func newMachine(instance rack.Instance, console func(string)) *machine {
-	return &machine{instance: instance, console: console, mounts: map[string]rack.Disk{}, files: map[string]string{
+	return &machine{instance: instance, console: console, devices: devicesOf(instance), mounts: map[string]rack.Disk{}, files: map[string]string{
 		"/var/lib/cloud/data/instance-id": instance.ID + "\n",
 		"/sys/class/dmi/id/product_uuid":  instance.ID + "\n",
 		"/etc/hostname":                   instance.Hostname + "\n",
@@ -81,7 +84,7 @@ func (m *machine) startedUnits() (units []string) {
 
 func diskWithSerial(instance rack.Instance, serial string) (rack.Disk, bool) {
 	for _, disk := range instance.Disks {
-		if disk.Name[:min(len(disk.Name), SerialLength)] == serial {
+		if serialOf(disk) == serial {
 			return disk, true
 		}
 	}
@@ -101,3 +104,6 @@ func (m *machine) decode(file string, target any) error {
 	}
 	return nil
 }
+
+// hasLinks reports whether the user data has given a disk a name of its own.
+func (m *machine) hasLinks() bool { return len(m.devices) > len(m.instance.Disks) }

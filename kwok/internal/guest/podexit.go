@@ -93,31 +93,13 @@ type podExits struct {
 
 func startPodExits(ctx context.Context, client kubernetes.Interface, pods cache.Store, kubeletUp func(node string) bool) *podExits {
 	e := &podExits{client, pods, kubeletUp, workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())}
-	context.AfterFunc(ctx, e.queue.ShutDown)
-	for range podWorkers {
-		go e.work(ctx)
-	}
+	workOff(ctx, e.queue, e.exitIfDue)
 	return e
 }
 
 func (e *podExits) schedule(pod *corev1.Pod) {
 	if at, _, exits := exitOf(pod); exits {
 		e.queue.AddAfter(cache.MetaObjectToName(pod), time.Until(at))
-	}
-}
-
-func (e *podExits) work(ctx context.Context) {
-	for {
-		name, shutDown := e.queue.Get()
-		if shutDown {
-			return
-		}
-		if err := e.exitIfDue(ctx, name); err != nil {
-			e.queue.AddRateLimited(name)
-		} else {
-			e.queue.Forget(name)
-		}
-		e.queue.Done(name)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/kwok/pkg/apis/internalversion"
 	"sigs.k8s.io/kwok/pkg/apis/v1alpha1"
 	"sigs.k8s.io/kwok/pkg/config/resources"
@@ -40,6 +41,7 @@ type podRunner struct {
 	events chan informer.Event[*corev1.Pod]
 	done   <-chan struct{}
 	exits  *podExits
+	mounts *mounts
 
 	mu             sync.Mutex
 	lastV4, lastV6 netip.Addr
@@ -53,6 +55,7 @@ func startPods(ctx context.Context, all *guests, pods cache.SharedIndexInformer)
 		lastV4: netip.MustParseAddr("10.128.0.0"), lastV6: netip.MustParseAddr("fd00:10:128::"), podIPs: map[types.UID]ipList{},
 	}
 	r.exits = startPodExits(ctx, all.admin, r.pods, func(node string) bool { return all.kubelet(node) != nil })
+	r.mounts = startMounts(ctx, all.admin, r.pods, all.kubelet, r.offer)
 	stages, err := loadStages()
 	if err != nil {
 		return nil, fmt.Errorf("loading pod stages: %w", err)
@@ -109,6 +112,7 @@ func (r *podRunner) watch(pods cache.SharedIndexInformer) error {
 			if pod, ok := object.(*corev1.Pod); ok {
 				r.send(informer.Deleted, pod)
 				r.forgetIPs(pod.UID)
+				r.mounts.forget(pod.UID)
 			}
 		},
 	})
@@ -125,7 +129,7 @@ func (r *podRunner) resync(node string) {
 
 func (r *podRunner) offer(object any) {
 	pod := object.(*corev1.Pod)
-	if pod.Spec.NodeName == "" {
+	if pod.Spec.NodeName == "" || r.mounts.holds(pod) {
 		return
 	}
 	r.exits.schedule(pod)
@@ -154,4 +158,21 @@ func needsKubelet(pod *corev1.Pod) bool {
 		ready = ready || condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
 	}
 	return ready != (pod.Labels[stageLabel] != "unhealthy")
+}
+
+// workOff handles a queue's pods until the context ends. One that fails is tried again.
+func workOff(ctx context.Context, queue workqueue.TypedRateLimitingInterface[cache.ObjectName], handle func(context.Context, cache.ObjectName) error) {
+	context.AfterFunc(ctx, queue.ShutDown)
+	for range podWorkers {
+		go func() {
+			for name, shutDown := queue.Get(); !shutDown; name, shutDown = queue.Get() {
+				if err := handle(ctx, name); err != nil {
+					queue.AddRateLimited(name)
+				} else {
+					queue.Forget(name)
+				}
+				queue.Done(name)
+			}
+		}()
+	}
 }

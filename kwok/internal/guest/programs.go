@@ -9,13 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
 	"mvdan.cc/sh/v3/interp"
 )
 
 const failure = interp.ExitStatus(1)
 
-// exec stands in for the programs that bear on joining. Any other succeeds and prints nothing.
+// exec stands in for the programs that bear on joining and on disks. Any other succeeds and prints nothing.
 func (s *step) exec(ctx context.Context, args []string) error {
 	if text, exists := s.read(args[0]); exists {
 		return s.run(ctx, text, args[1:])
@@ -38,11 +37,23 @@ func (s *step) exec(ctx context.Context, args []string) error {
 		if slices.Contains(args, "/var/lib/kubelet") {
 			s.update(func() { s.kubeletMount = args[0] })
 		}
+	case "lsblk":
+		s.guessUnless(blockTools{s.machine}.lsblk(shell, args))
+	case "ln":
+		s.guessUnless(blockTools{s.machine}.ln(args))
+	case "udevadm":
+		s.guessUnless(slices.Contains(args, "settle"))
 	case "mkdir", "chmod", "sleep":
 	default:
 		s.guessed.Store(true)
 	}
 	return nil
+}
+
+func (s *step) guessUnless(simulated bool) {
+	if !simulated {
+		s.guessed.Store(true)
+	}
 }
 
 func (s *step) cat(ctx context.Context, shell interp.HandlerContext, names []string) error {
@@ -73,17 +84,22 @@ func (s *step) shell(ctx context.Context, args []string) error {
 }
 
 func (s *step) systemctl(args []string) {
-	if !slices.Contains(args, "start") && !slices.Contains(args, "restart") && !slices.Contains(args, "--now") {
-		return
-	}
+	starts := slices.Contains(args, "start") || slices.Contains(args, "restart") || slices.Contains(args, "--now")
 	for _, unit := range args {
-		s.update(func() { s.units = append(s.units, strings.TrimSuffix(unit, ".service")+".service") })
+		unit = strings.TrimSuffix(unit, ".service") + ".service"
+		s.update(func() {
+			if starts {
+				s.units = append(s.units, unit)
+			}
+			if slices.Contains(args, "enable") && !slices.Contains(s.enabledUnits, unit) {
+				s.enabledUnits = append(s.enabledUnits, unit)
+			}
+		})
 	}
 }
 
 func (s *step) kubeadm(shell interp.HandlerContext, args []string) error {
-	flags := pflag.NewFlagSet("kubeadm", pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
+	flags := quietFlags("kubeadm")
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	config := flags.String("config", "", "")
 	if isJoin := flags.Parse(args) == nil && flags.Arg(0) == "join"; !isJoin {
