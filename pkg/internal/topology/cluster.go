@@ -23,11 +23,18 @@ type Cluster struct {
 	namespaces map[string]labels.Set
 	// bound are the pods that the scheduler counts: those that have a node, and have not ended.
 	bound []*corev1.Pod
-	// repelling are those of them with a required anti-affinity on sleds, which binds other pods too.
-	repelling []*corev1.Pod
+	// repellers are their required anti-affinities on sleds, which bind other pods too. Equal ones are listed once.
+	repellers []repeller
+	censuses  censuses
 	zones     sets.Set[string]
 	// sledsHidden means that the CCM has labelled Nodes, and none with its sled.
 	sledsHidden bool
+}
+
+// repeller is an anti-affinity term, and the sleds of the pods that have it.
+type repeller struct {
+	matches func(*corev1.Pod) bool
+	owners  census
 }
 
 // NewCluster indexes the objects.
@@ -49,12 +56,23 @@ func NewCluster(nodes []corev1.Node, pods []corev1.Pod, namespaces []corev1.Name
 	for i := range pods {
 		if pod := &pods[i]; c.nodes[pod.Spec.NodeName] != nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 			c.bound = append(c.bound, pod)
-			if slices.ContainsFunc(antiAffinity(pod), isOnSled) {
-				c.repelling = append(c.repelling, pod)
+		}
+	}
+	c.findRepellers()
+	return c
+}
+
+func (c *Cluster) findRepellers() {
+	var owners censuses
+	for _, pod := range c.bound {
+		for _, term := range antiAffinity(pod) {
+			if isOnSled(term) {
+				owners.of(constraintKey{Namespace: pod.Namespace, Term: &term}, func(first census) {
+					c.repellers = append(c.repellers, repeller{c.matches(pod.Namespace, term), first})
+				}).add(pod, c.sledOf(pod))
 			}
 		}
 	}
-	return c
 }
 
 // isLabelledByCCM looks at the taints too, because a kubelet of ours registers with its project already.
@@ -70,18 +88,21 @@ func (c *Cluster) sledOf(pod *corev1.Pod) string {
 
 // selects returns a test of whether a term of owner's is about another pod.
 func (c *Cluster) selects(owner *corev1.Pod, term corev1.PodAffinityTerm) func(*corev1.Pod) bool {
+	matches := c.matches(owner.Namespace, term)
+	return func(pod *corev1.Pod) bool { return nameOf(pod) != nameOf(owner) && matches(pod) }
+}
+
+// matches returns a test of whether a term of a namespace's is about a pod, which may be the term's owner.
+func (c *Cluster) matches(namespace string, term corev1.PodAffinityTerm) func(*corev1.Pod) bool {
 	pods, namespaces := selectorOf(term.LabelSelector), selectorOf(term.NamespaceSelector)
 	named := term.Namespaces
 	if len(named) == 0 && term.NamespaceSelector == nil {
-		named = []string{owner.Namespace}
+		named = []string{namespace}
 	}
 	return func(pod *corev1.Pod) bool {
-		return !isSame(pod, owner) && (slices.Contains(named, pod.Namespace) || namespaces.Matches(c.namespaces[pod.Namespace])) &&
-			pods.Matches(labels.Set(pod.Labels))
+		return (slices.Contains(named, pod.Namespace) || namespaces.Matches(c.namespaces[pod.Namespace])) && pods.Matches(labels.Set(pod.Labels))
 	}
 }
-
-func isSame(a, b *corev1.Pod) bool { return a.Name == b.Name && a.Namespace == b.Namespace }
 
 func selectorOf(selector *metav1.LabelSelector) labels.Selector {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)

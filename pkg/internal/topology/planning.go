@@ -79,41 +79,59 @@ func RepelByHost(pod *corev1.Pod) {
 // repelledFrom returns the sleds that a pod's anti-affinities rule out, and those of other pods against it.
 func (c *Cluster) repelledFrom(pod *corev1.Pod) sets.Set[string] {
 	sleds := sets.New[string]()
+	ruleOut := func(others census) {
+		for sled, count := range others.without(pod) {
+			if count > 0 {
+				sleds.Insert(sled)
+			}
+		}
+	}
 	for _, term := range antiAffinity(pod) {
 		if !isOnSled(term) {
 			continue
 		}
-		selects := c.selects(pod, term)
-		for _, other := range c.bound {
-			if selects(other) {
-				sleds.Insert(c.sledOf(other))
+		ruleOut(c.censuses.of(constraintKey{Namespace: pod.Namespace, Term: &term}, func(selected census) {
+			matches := c.matches(pod.Namespace, term)
+			for _, other := range c.bound {
+				if matches(other) {
+					selected.add(other, c.sledOf(other))
+				}
+			}
+		}))
+	}
+	for _, r := range c.repellers {
+		if r.matches(pod) {
+			ruleOut(r.owners)
+		}
+	}
+	return sleds
+}
+
+// spreadOf counts the pods that a spread selects, in each domain that it includes.
+func (c *Cluster) spreadOf(pod *corev1.Pod, spread corev1.TopologySpreadConstraint, selector labels.Selector) census {
+	key := constraintKey{Namespace: pod.Namespace, Spread: &spread, Selector: selector.String(), NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
+	if pod.Spec.Affinity != nil {
+		key.NodeAffinity = pod.Spec.Affinity.NodeAffinity
+	}
+	return c.censuses.of(key, func(selected census) {
+		affinity, domainOf := nodeaffinity.GetRequiredNodeAffinity(pod), map[string]string{}
+		for _, node := range c.nodes {
+			if domain := node.Labels[spread.TopologyKey]; domain != "" && isIncluded(node, pod, affinity, spread) {
+				selected.counts[domain], domainOf[node.Name] = 0, domain
 			}
 		}
-	}
-	for _, other := range c.repelling {
-		if slices.ContainsFunc(antiAffinity(other), func(term corev1.PodAffinityTerm) bool { return isOnSled(term) && c.selects(other, term)(pod) }) {
-			sleds.Insert(c.sledOf(other))
+		for _, other := range c.bound {
+			if other.Namespace == pod.Namespace && other.DeletionTimestamp == nil && selector.Matches(labels.Set(other.Labels)) {
+				selected.add(other, domainOf[other.Spec.NodeName])
+			}
 		}
-	}
-	return sleds.Delete("")
+	})
 }
 
 // skew returns the domains in which a pod would break a spread, and the least count in any domain.
 func (c *Cluster) skew(pod *corev1.Pod, spread corev1.TopologySpreadConstraint) (full []string, least int32) {
-	counts, domainOf := map[string]int32{}, map[string]string{}
-	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
-	for _, node := range c.nodes {
-		if domain := node.Labels[spread.TopologyKey]; domain != "" && isIncluded(node, pod, affinity, spread) {
-			counts[domain], domainOf[node.Name] = 0, domain
-		}
-	}
 	selector := spreadSelector(pod, spread)
-	for _, other := range c.bound {
-		if domain, counted := domainOf[other.Spec.NodeName]; counted && other.Namespace == pod.Namespace && !isSame(other, pod) &&
-			other.DeletionTimestamp == nil && selector.Matches(labels.Set(other.Labels)) {
-			counts[domain]++
-		}
-	}
+	counts := c.spreadOf(pod, spread, selector).without(pod)
 	if len(counts) >= int(max(ptr.Deref(spread.MinDomains, 1), 1)) {
 		least = slices.Min(slices.Collect(maps.Values(counts)))
 	}

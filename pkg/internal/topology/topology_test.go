@@ -148,3 +148,44 @@ func TestPlanningLeavesAloneWhatItCannotHelp(t *testing.T) {
 		}
 	}
 }
+
+func TestPodsOfOneClusterAreEachPlannedAsIfAlone(t *testing.T) {
+	hard := spread(sled, "DoNotSchedule", "nodeTaintsPolicy: Honor, matchLabelKeys: [revision]")
+	var pods []corev1.Pod
+	for _, spec := range []string{hard, hard + "\ntolerations: [{operator: Exists}]", hard + "\nnodeSelector: {none: such}", apart(sled, "")} {
+		for i, node := range []string{"a1", "b1", "b1", "", "a2", ""} {
+			pod := newPod(t, fmt.Sprint("web-", len(pods)), node, spec)
+			pod.Labels["revision"] = fmt.Sprint(i / 4)
+			if spec == apart(sled, "") {
+				pod.Namespace = fmt.Sprint("team-", i%2)
+			}
+			pods = append(pods, pod)
+		}
+	}
+	shared := NewCluster(newNodes(true), pods, nil)
+	for i := range pods {
+		if got, want := shared.ForPlanning(&pods[i]), NewCluster(newNodes(true), pods, nil).ForPlanning(&pods[i]); !equality.Semantic.DeepEqual(got, want) {
+			t.Errorf("%s: sleds %q are ruled out, and alone %q", pods[i].Name, refusedSleds(got), refusedSleds(want))
+		}
+	}
+}
+
+// BenchmarkPlanningEveryPod is one of the disruption controller's passes over 5,000 pods, of which 500 keep apart.
+func BenchmarkPlanningEveryPod(b *testing.B) {
+	nodes, pods := newNodes(true), make([]corev1.Pod, 5000)
+	for i := range pods {
+		app := map[string]string{"app": fmt.Sprint("app-", i/10)}
+		pods[i].Name, pods[i].Labels, pods[i].Spec.NodeName = fmt.Sprint("pod-", i), app, nodes[i%len(nodes)].Name
+		if i < 500 {
+			pods[i].Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: sled, LabelSelector: &metav1.LabelSelector{MatchLabels: app}}},
+			}}
+		}
+	}
+	for b.Loop() {
+		cluster := NewCluster(nodes, pods, nil)
+		for i := range pods {
+			cluster.ForPlanning(&pods[i])
+		}
+	}
+}
