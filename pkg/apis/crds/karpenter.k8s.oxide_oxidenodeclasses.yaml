@@ -779,6 +779,11 @@ spec:
                             An edit may declare them, so they are then learned anew.
                           format: int64
                           type: integer
+                        onlineCPUPercent:
+                          description: The share of their vCPUs that nodes bring up,
+                            if that is not all.
+                          format: int32
+                          type: integer
                         overlays:
                           description: The resources of NodeOverlays of which nodes
                             have another amount.

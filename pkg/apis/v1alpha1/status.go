@@ -122,6 +122,8 @@ type NodeDifferences struct {
 	Generation int64 `json:"generation"`
 	// Huge pages, and the pods and ephemeral storage that nodes have if those are fewer than predicted.
 	Capacity corev1.ResourceList `json:"capacity,omitempty"`
+	// The share of their vCPUs that nodes bring up, if that is not all.
+	OnlineCPUPercent int32 `json:"onlineCPUPercent,omitempty"`
 	// What nodes keep from pods beyond `spec.kubelet` and its defaults, static pods included.
 	Reserved corev1.ResourceList `json:"reserved,omitempty"`
 	// The resources of NodeOverlays of which nodes have another amount.

@@ -37,6 +37,7 @@ func For(daemonSets []appsv1.DaemonSet, cluster *state.Cluster) (standIns []apps
 // joinedNode has the labels that a node was planned with, and those that it has.
 type joinedNode struct {
 	planned, actual scheduling.Requirements
+	initialized     bool
 }
 
 // joinedNodes are by NodePool.
@@ -53,7 +54,7 @@ func joinedNodes(cluster *state.Cluster) map[string][]joinedNode {
 		actual := maps.Clone(node.NodeClaim.Labels)
 		maps.Copy(actual, node.Node.Labels)
 		nodePool := node.NodeClaim.Labels[karpv1.NodePoolLabelKey]
-		nodes[nodePool] = append(nodes[nodePool], joinedNode{planned, scheduling.NewLabelRequirements(actual)})
+		nodes[nodePool] = append(nodes[nodePool], joinedNode{planned, scheduling.NewLabelRequirements(actual), node.Initialized()})
 	}
 	return nodes
 }
@@ -75,19 +76,24 @@ func SelectorsOf(pod *corev1.PodSpec) (alternatives []scheduling.Requirements) {
 	return alternatives
 }
 
-// standInSelector returns nil unless a DaemonSet selects at least half of the nodes by labels that were not planned.
+// standInSelector returns nil unless a DaemonSet selects most of the nodes by labels that were not planned. One of two
+// may have been labelled by hand, and room that is left in vain can make a pod too large for every instance type.
 func standInSelector(alternatives []scheduling.Requirements, nodes []joinedNode) (selector scheduling.Requirements) {
-	surprises := 0
+	surprises, others := 0, 0
 	for _, node := range nodes {
 		matched := slices.IndexFunc(alternatives, func(r scheduling.Requirements) bool { return node.actual.IsCompatible(r) })
 		if matched < 0 || slices.ContainsFunc(alternatives, func(r scheduling.Requirements) bool { return node.planned.IsCompatible(r) }) {
+			// A node that is still starting may get the label yet.
+			if matched >= 0 || node.initialized {
+				others++
+			}
 			continue
 		}
 		if surprises++; selector == nil {
 			selector = untilLabelled(alternatives[matched], node)
 		}
 	}
-	if 2*surprises < len(nodes) {
+	if surprises <= others {
 		return nil
 	}
 	return selector

@@ -16,7 +16,7 @@ import (
 // Karpenter counts a DaemonSet only if the labels that it plans with satisfy it (isDaemonPodCompatible in
 // pkg/controllers/provisioning/scheduling/scheduler.go). Any other takes room that was meant for a pod, and the same
 // node is launched again. Those labels cannot be put in the plan, since Karpenter would then set them on the Node
-// before they are true. So where such a DaemonSet selects at least half of a NodePool's Nodes, the controllers that
+// before they are true. So where such a DaemonSet selects most of a NodePool's Nodes, the controllers that
 // plan are shown a stand-in too, which selects the NodePool's nodes for as long as they lack the label.
 func CountDaemonSets(kube client.Client, cluster *state.Cluster) client.Client {
 	return daemonSetCounter{Client: kube, cluster: cluster}

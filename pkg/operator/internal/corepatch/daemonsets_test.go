@@ -36,8 +36,8 @@ func TestDaemonSetOnALabelThatComesLaterIsCountedOnce(t *testing.T) {
 		return milli
 	}
 	wantPatchToMatter(t, cpusPlanned(false, "5", "yes") == 6000, cpusPlanned(true, "5", "yes") == 6000)
-	if got := cpusPlanned(true, "5", "yes", "no", "no"); got != 5000 {
-		t.Errorf("with one node in three labelled, %dm are planned", got)
+	if got := cpusPlanned(true, "5", "yes", "no"); got != 5000 {
+		t.Errorf("with one node in two labelled, %dm are planned", got)
 	}
 	if got := cpusPlanned(true, "2500m", "yes"); got != 0 {
 		t.Errorf("a pod that fits beside the DaemonSet gets a node of %dm", got)

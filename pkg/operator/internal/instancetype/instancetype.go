@@ -28,6 +28,7 @@ func init() {
 func New(nodeClass *v1alpha1.OxideNodeClass, s Shape, offerings cloudprovider.Offerings) *cloudprovider.InstanceType {
 	kubelet, learned := Kubelet(nodeClass, s), differencesOf(nodeClass)
 	capacity := predictedCapacity(nodeClass, s, kubelet)
+	capacity[corev1.ResourceCPU] = *resource.NewQuantity(onlineCPUs(learned, s), resource.DecimalSI)
 	for name, found := range learned.Capacity {
 		if predicted, known := capacity[name]; !known || found.Cmp(predicted) < 0 {
 			capacity[name] = found.DeepCopy()

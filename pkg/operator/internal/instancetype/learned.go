@@ -1,6 +1,7 @@
 package instancetype
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -47,16 +48,14 @@ func LearnDifferences(record *v1alpha1.ImageRecord, nodeClass *v1alpha1.OxideNod
 			keep(&d.Capacity, name, found, less)
 		}
 	}
+	if found := capacity.Cpu().Value(); found > 0 && found < onlineCPUs(*d, s) {
+		d.OnlineCPUPercent = int32(max(100*found/s.CPUs, 1))
+	}
 	learnNamedResources(d, seen)
 
 	kept := keptBeyond(overheadOf(kubelet, capacity), seen.Node)
 	if record.Differences == nil {
 		forgetMemoryLoss(record, *kept.Memory())
-	}
-	// A vCPU that the guest does not bring up is as good as reserved.
-	offline := predicted.Cpu().DeepCopy()
-	if offline.Sub(*capacity.Cpu()); offline.Sign() > 0 && !capacity.Cpu().IsZero() {
-		kept = resources.Merge(kept, corev1.ResourceList{corev1.ResourceCPU: offline})
 	}
 	kept = resources.Merge(resources.Subtract(kept, corev1.ResourceList{corev1.ResourceMemory: hugePagesOf(capacity)}), resources.RequestsForPods(seen.StaticPods...))
 	for name, amount := range kept {
@@ -64,9 +63,15 @@ func LearnDifferences(record *v1alpha1.ImageRecord, nodeClass *v1alpha1.OxideNod
 			keep(&d.Reserved, name, amount, more)
 		}
 	}
-	if record.Differences = d; len(d.Capacity)+len(d.Reserved)+len(d.Overlays) == 0 {
+	if record.Differences = d; len(d.Capacity)+len(d.Reserved)+len(d.Overlays) == 0 && d.OnlineCPUPercent == 0 {
 		record.Differences = nil
 	}
+}
+
+// onlineCPUs is how many of a shape's vCPUs its guest brings up. That is learned as a share, because a kernel with nosmt
+// loses half of any shape's, and what a large one loses would leave nothing of the smaller ones.
+func onlineCPUs(d v1alpha1.NodeDifferences, s Shape) int64 {
+	return (s.CPUs*int64(cmp.Or(d.OnlineCPUPercent, 100)) + 99) / 100
 }
 
 // keptBeyond is what a node keeps from pods beyond the reservations that it was given, its huge pages included.
@@ -169,6 +174,7 @@ func Correct(nodeClass *v1alpha1.OxideNodeClass, overlaid *cloudprovider.Instanc
 	// A new value, because a type works out what is allocatable only once.
 	corrected := &cloudprovider.InstanceType{
 		Name: overlaid.Name, Requirements: overlaid.Requirements, Offerings: overlaid.Offerings, Capacity: overlaid.Capacity, Overhead: overlaid.Overhead,
+		VolumeAttachmentLimits: overlaid.VolumeAttachmentLimits, DynamicResources: overlaid.DynamicResources,
 	}
 	corrected.ApplyCapacityOverlay(found)
 	return corrected
@@ -181,6 +187,9 @@ func Describe(record *v1alpha1.ImageRecord) string {
 		lessons = append(lessons, record.ExtraMemoryLoss.String()+" less memory")
 	}
 	if d := record.Differences; d != nil {
+		if d.OnlineCPUPercent > 0 {
+			lessons = append(lessons, fmt.Sprintf("%d%% of their vCPUs", d.OnlineCPUPercent))
+		}
 		for _, name := range slices.Sorted(maps.Keys(d.Capacity)) {
 			lessons = append(lessons, fmt.Sprintf("%s of %s", d.Capacity.Name(name, ""), name))
 		}

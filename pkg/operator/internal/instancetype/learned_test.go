@@ -73,6 +73,30 @@ func TestOneNodeTeachesEachResourceExactly(t *testing.T) {
 	}
 }
 
+func TestOfflineVCPUsAreAShareOfEveryShape(t *testing.T) {
+	nodeClass := nodeClassWith(t, "")
+	learn(nodeClass, realNode(t, nodeClass, "cpu: 2", ""))
+	for shape, want := range map[Shape]int64{{1, 4}: 1, {2, 4}: 1, {64, 256}: 32} {
+		if got := New(nodeClass, shape, nil).Capacity.Cpu().Value(); got != want || !Usable(nodeClass, shape) {
+			t.Errorf("%s is planned with %d CPUs, want %d", shape.Name(), got, want)
+		}
+	}
+}
+
+func TestCorrectingAnOverlayKeepsTheLimitsOnVolumes(t *testing.T) {
+	nodeClass := nodeClassWith(t, "")
+	nodeClass.Status.ImageRecords = []v1alpha1.ImageRecord{{ID: "current", Differences: &v1alpha1.NodeDifferences{
+		Generation: nodeClass.Generation,
+		Overlays:   []v1alpha1.OverlayDifference{{Resource: "example.com/fuse", Promised: resource.MustParse("4"), Found: resource.MustParse("2")}},
+	}}}
+	overlaid := New(nodeClass, taught, nil)
+	overlaid.VolumeAttachmentLimits = map[string]int{"csi.example.com": 7}
+	overlaid.ApplyCapacityOverlay(amounts(t, "example.com/fuse: 4"))
+	if corrected := Correct(nodeClass, overlaid); corrected == overlaid || corrected.VolumeAttachmentLimits["csi.example.com"] != 7 {
+		t.Errorf("the limits are %v", corrected.VolumeAttachmentLimits)
+	}
+}
+
 func TestUsualNodesTeachNothing(t *testing.T) {
 	for _, capacity := range []string{"", "ephemeral-storage: 39Gi", "hugepages-2Mi: 0", "example.com/fuse: 10"} {
 		nodeClass := nodeClassWith(t, "bootstrap: {family: Talos}")

@@ -180,7 +180,9 @@ func (c *Controller) learn(ctx context.Context, claim *karpv1.NodeClaim) error {
 	err = c.updateRecord(ctx, claim, func(record *v1alpha1.ImageRecord, nodeClass *v1alpha1.OxideNodeClass) {
 		known := instancetype.Describe(record)
 		recordJoin(record, claim, node)
-		recordResources(record, nodeClass, seen)
+		if teaches(claim, record, nodeClass, c.Clock.Now()) {
+			recordResources(record, nodeClass, seen)
+		}
 		if learned := instancetype.Describe(record); learned != known {
 			lesson = learned
 		}

@@ -56,6 +56,33 @@ func TestStaticPodsAreLearnedAndReported(t *testing.T) {
 	f.recorder.Want(t, "ResourcesLearned", "planned with 250m more cpu reserved, 1 more pods reserved.")
 }
 
+func TestWhatIsDoneToOneNodeLaterIsNotPlannedForAll(t *testing.T) {
+	f := newFixture(t, Settings{})
+	claim := f.launch()
+	node := f.join(claim, usualMemory, 0)
+	f.step(teachingAge)
+	node.Status.Capacity["hugepages-2Mi"], node.Status.Allocatable[corev1.ResourceMemory] = resource.MustParse("2Gi"), resource.MustParse("1Gi")
+	f.must(f.kube.Status().Update(t.Context(), node))
+	f.reconcile(claim)
+	if record := f.record(); instancetype.Describe(&record) != "" {
+		t.Errorf("it teaches %s", instancetype.Describe(&record))
+	}
+}
+
+func TestOldNodeTeachesAgainAfterAnEditThatKeepsIt(t *testing.T) {
+	f := newFixture(t, Settings{})
+	claim := f.launch()
+	f.join(claim, usualMemory, 512)
+	f.step(teachingAge)
+	class := f.class()
+	class.Generation++
+	f.must(f.kube.Update(t.Context(), class))
+	f.reconcile(claim)
+	if d := f.record().Differences; d == nil || d.Generation != 2 || d.Reserved.Memory().Value() != 512<<20 {
+		t.Errorf("the differences are %+v", d)
+	}
+}
+
 func TestNodeOfAnOlderSpecTeachesOnlyTheImagesMemory(t *testing.T) {
 	f := newFixture(t, Settings{})
 	claim := f.launch()

@@ -20,6 +20,8 @@ const (
 	failuresToBackOff = 3
 	firstBackOff      = 5 * time.Minute
 	maxDoublings      = 4
+	// teachingAge leaves a node time to join, and to start its static pods and device plugins.
+	teachingAge = 2 * coreTimeout
 )
 
 // ensureRecord makes room by dropping the oldest record that is not of the image in use.
@@ -47,6 +49,13 @@ func recordJoin(record *v1alpha1.ImageRecord, claim *karpv1.NodeClaim, node *cor
 	if version := node.Status.NodeInfo.KubeletVersion; version != "" {
 		record.KubeletVersion = version
 	}
+}
+
+// teaches reports whether a node's resources count for its image. What is done to one node later, such as a static pod
+// that somebody adds, would else be planned for all of them, and be learned again at each restart. An old node only
+// stands in for what an edit of the NodeClass has made lapse.
+func teaches(claim *karpv1.NodeClaim, record *v1alpha1.ImageRecord, nodeClass *v1alpha1.OxideNodeClass, now time.Time) bool {
+	return now.Sub(claim.CreationTimestamp.Time) < teachingAge || record.Differences != nil && record.Differences.Generation != nodeClass.Generation
 }
 
 // recordResources learns from a node's resources. One that was made from another spec shows only the image's memory.
