@@ -59,6 +59,7 @@ func TestTheCheapestShapeThatSatisfiesTheClaimIsLaunched(t *testing.T) {
 	want(t, "groups of a claim with no NodePool", len(f.instanceOf(byHand).Groups), 0)
 	f.wantRefused(asking(f.claim("2-8"), "8Gi"), "NoShapeMatches")
 	f.wantRefused(requiring(f.claim(), corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, "elsewhere"), "NoShapeMatches")
+	f.wantRefused(requiring(f.claim(), v1alpha1.LabelProject, corev1.NodeSelectorOpIn, "another"), "NoShapeMatches")
 	f.wantRefused(requiring(f.claim(), karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, "spot", "reserved"), "NoShapeMatches")
 }
 

@@ -44,8 +44,10 @@ func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, wher
 	names, specs := c.requirements.Get(corev1.LabelInstanceTypeStable), specsOf(nodeClass)
 	var shapes []instancetype.Shape
 	var types []*karpcloud.InstanceType
+	// No scheduler has checked a static NodePool's claim, and its node would drift at once and be launched again.
+	inProject := accepts(c.requirements, where.typeLabels())
 	for _, entry := range entries {
-		if entry.Launchable && names.Has(entry.Name()) && accepts(c.requirements, entry.Labels()) {
+		if inProject && entry.Launchable && names.Has(entry.Name()) && accepts(c.requirements, entry.Labels()) {
 			shapes, types = append(shapes, entry.Shape), append(types, instancetype.New(nodeClass, entry.Shape, where.offerings(entry, specs)))
 		}
 	}
