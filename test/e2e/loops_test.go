@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,7 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
@@ -28,17 +31,38 @@ func TestOddImageLaunchesNoLoop(t *testing.T) {
 	nodeClass.Spec.BootDisk.Size = resource.MustParse("40Gi")
 	scratch.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Key: "odd", Operator: corev1.TolerationOpExists}}
 	scratch.Spec.Template.Spec.Containers[0].Resources.Requests[corev1.ResourceEphemeralStorage] = resource.MustParse("30Gi")
-	s.create(nodeClass, newNodePool("default", "2-4"), scratch, newDeployment("intolerant", 1, "1500m", "1Gi"))
-
-	// The storage is learned from one node. Nothing learns the taint, so it takes two.
+	s.create(nodeClass, newNodePool("default", "2-4"), scratch)
 	s.awaitEvent("ResourcesLearned", "more ephemeral-storage reserved")
+
+	// Nothing learns the taint. This pod comes second, because two that boot nodes side by side can be planned on each other's.
+	s.create(newDeployment("intolerant", 1, "1500m", "1Gi"))
 	s.awaitEvent("LaunchesHalted", "odd:NoSchedule")
 	s.eventually("the halt is recorded", func() error {
-		return s.Client.Get(s.ctx, client.ObjectKey{Namespace: "kube-system", Name: "oxide-launch-halts"}, &corev1.ConfigMap{})
+		record := &corev1.ConfigMap{}
+		err := s.Client.Get(s.ctx, client.ObjectKey{Namespace: "kube-system", Name: "oxide-launch-halts"}, record)
+		return errors.Join(err, want("it names the taint", strings.Contains(fmt.Sprint(record.Data), "odd:NoSchedule"), true))
 	})
+	// The first pod gets a second node only if Karpenter plans again before the lesson has reached it.
+	launches := s.Rack.Requests().Of("instance_create").Total()
+	s.must(want(fmt.Sprint(launches, " launches are two for each pod at most"), launches <= 4, true))
 	s.must(s.Provider.Restart())
 	s.consistently("no more launches", 15*time.Second, func() error {
-		return want("launches", s.Rack.Requests().Of("instance_create").Total(), 3)
+		return want("launches", s.Rack.Requests().Of("instance_create").Total(), launches)
+	})
+}
+
+func TestBufferOnAnOddImageIsHalted(t *testing.T) {
+	t.Parallel()
+	s := startSim(t, cluster.Options{
+		Rack:     rackWith(func(c *rack.Config) { c.Images[0].KubeletArgs = "--register-with-taints=odd:NoSchedule" }),
+		Provider: cluster.Extra{Args: []string{"--feature-gates=CapacityBuffer=true"}},
+	})
+	s.applyExamples("nodeclass", "buffer")
+	s.must(want("what is halted", s.awaitEvent("LaunchesHalted", "odd:NoSchedule").InvolvedObject.Kind, "CapacityBuffer"))
+	s.eventually("the buffer is empty", func() error {
+		buffer := &buffers.CapacityBuffer{}
+		err := s.Client.Get(s.ctx, client.ObjectKey{Namespace: "default", Name: "web"}, buffer)
+		return errors.Join(err, want("replicas", ptr.Deref(buffer.Status.Replicas, 1), 0))
 	})
 }
 

@@ -29,6 +29,8 @@ type Halt struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
 	UID       types.UID `json:"-"`
+	// Buffer means that it is a CapacityBuffer, and no pod.
+	Buffer bool `json:"buffer,omitempty"`
 	// Node is empty for a pending pod, and else the one that it is being drained from.
 	Node string `json:"node,omitempty"`
 	// NodeClaims are the latest that were launched for it in vain, and NodePool is the last one's.
@@ -42,11 +44,19 @@ type Halt struct {
 // Active reports whether the halt still holds.
 func (h Halt) Active(now time.Time) bool { return now.Before(h.Until) }
 
+// Kind is the word for what is halted.
+func (h Halt) Kind() string {
+	if h.Buffer {
+		return "CapacityBuffer"
+	}
+	return "pod"
+}
+
 // Message gives the cause and the way out.
 func (h Halt) Message() string {
-	return fmt.Sprintf("No more nodes are launched for this pod, because %s of NodePool %s did not take it. %s "+
+	return fmt.Sprintf("No more nodes are launched for this %s, because %s of NodePool %s did not take it. %s "+
 		"One more is tried at %s, or as soon as a NodePool or an OxideNodeClass is edited.",
-		strings.Join(h.NodeClaims, " and "), h.NodePool, h.Cause, h.Until.UTC().Format(time.RFC3339))
+		h.Kind(), strings.Join(h.NodeClaims, " and "), h.NodePool, h.Cause, h.Until.UTC().Format(time.RFC3339))
 }
 
 // Parse reads the ConfigMap.

@@ -4,7 +4,7 @@ func (f *facts) launchHalts() []Finding {
 	found := findings{check: "launches"}
 	for _, h := range f.Halts {
 		if h.Active(f.now) {
-			found.add(Failure, h.Message(), "launches are halted for pod %s/%s", h.Namespace, h.Name)
+			found.add(Failure, h.Message(), "launches are halted for %s %s/%s", h.Kind(), h.Namespace, h.Name)
 		}
 	}
 	return found.orOK("no launches are halted")

@@ -47,7 +47,7 @@ func (n NodePools) reason(ctx context.Context, pool *karpv1.NodePool) Reason {
 		return reason
 	}
 	if i := slices.IndexFunc(n.Halts, func(h halt.Halt) bool { return h.NodePool == pool.Name && h.Active(n.Now) }); i >= 0 {
-		return told(halt.Reason, n.Halts[i].Message()).after("pod %s/%s: ", n.Halts[i].Namespace, n.Halts[i].Name)
+		return told(halt.Reason, n.Halts[i].Message()).after("%s %s/%s: ", n.Halts[i].Kind(), n.Halts[i].Namespace, n.Halts[i].Name)
 	}
 	if reason, short := n.short(ctx, pool); short {
 		return reason

@@ -16,6 +16,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/dynamicresources/deviceallocation"
@@ -23,6 +24,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/state/cost"
 	"sigs.k8s.io/karpenter/pkg/state/virtualpods"
@@ -60,7 +62,7 @@ func (noUserData) UserData(context.Context, *v1alpha1.OxideNodeClass, *karpv1.No
 func newClient(objects ...client.Object) client.WithWatch {
 	return fake.NewClientBuilder().
 		WithObjectTracker(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())).
-		WithStatusSubresource(&karpv1.NodeClaim{}).
+		WithStatusSubresource(&karpv1.NodeClaim{}, &buffers.CapacityBuffer{}).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Pod{}, TopologyIndex, TopologyValues).
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).
@@ -185,6 +187,24 @@ func (c *core) provisioner(kube client.Client) *provisioning.Provisioner {
 		deviceallocation.NewController(kube), virtualpods.NewVirtualPodCache(kube))
 }
 
+// provision runs one round of the provisioner, and returns the claims that it made. It removes them again.
+func (c *core) provision(kube client.Client) (claims []karpv1.NodeClaim) {
+	c.later(time.Minute)
+	ctx, provisioner := injection.WithControllerName(c.ctx, provisioningController), c.provisioner(kube)
+	results, err := provisioner.Schedule(ctx)
+	must(c.t, err)
+	for _, planned := range results.NewNodeClaims {
+		name, err := provisioner.Create(ctx, planned)
+		must(c.t, err)
+		claim := &karpv1.NodeClaim{}
+		must(c.t, c.kube.Get(ctx, client.ObjectKey{Name: name}, claim))
+		claims = append(claims, *claim)
+		must(c.t, c.kube.Delete(ctx, claim))
+		c.cluster.DeleteNodeClaim(name)
+	}
+	return claims
+}
+
 // decide runs one pass of the disruption controller, and returns what it would do.
 func (c *core) decide(kube client.Client) (commands []disruption.Command) {
 	c.later(time.Minute)
@@ -194,6 +214,7 @@ func (c *core) decide(kube client.Client) (commands []disruption.Command) {
 	controller := disruption.NewController(c.ctx, c.Clock, kube, provisioner, c.provider, events, c.cluster, queue,
 		cost.NewClusterCost(c.ctx, c.provider, kube), disruption.WithMethods(
 			dryRun{disruption.NewRepair(consolidation), &commands},
+			dryRun{disruption.NewStaticDrift(c.cluster, provisioner, c.provider, events), &commands},
 			dryRun{disruption.NewDrift(kube, c.cluster, provisioner, events, c.Clock), &commands},
 			dryRun{disruption.NewSingleNodeConsolidation(consolidation, disruption.WithValidator(noWait{})), &commands},
 		))

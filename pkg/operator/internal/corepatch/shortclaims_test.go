@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -14,22 +13,6 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
-
-// provision runs one round of Karpenter's provisioning, and returns the claims that it has stored. It removes them again.
-func (c *core) provision(kube client.Client) []karpv1.NodeClaim {
-	provisioner := c.provisioner(kube)
-	results, err := provisioner.Schedule(c.ctx)
-	must(c.t, err)
-	names, err := provisioner.CreateNodeClaims(c.ctx, results.NewNodeClaims)
-	must(c.t, err)
-	claims := make([]karpv1.NodeClaim, len(names))
-	for i, name := range names {
-		must(c.t, c.kube.Get(c.ctx, client.ObjectKey{Name: name}, &claims[i]))
-		must(c.t, c.kube.Delete(c.ctx, &claims[i]))
-		c.cluster.DeleteNodeClaim(name)
-	}
-	return claims
-}
 
 func typesOf(claim karpv1.NodeClaim) []string {
 	return scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...).Get(corev1.LabelInstanceTypeStable).Values()

@@ -3,7 +3,6 @@ package corepatch
 import (
 	"slices"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,28 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
-	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
-
-// provision runs one round of the provisioner, and returns the claims that it made.
-func (c *core) provision(kube client.Client) (claims []karpv1.NodeClaim) {
-	c.later(time.Minute)
-	ctx, provisioner := injection.WithControllerName(c.ctx, provisioningController), c.provisioner(kube)
-	results, err := provisioner.Schedule(ctx)
-	must(c.t, err)
-	for _, planned := range results.NewNodeClaims {
-		name, err := provisioner.Create(ctx, planned)
-		must(c.t, err)
-		claim := &karpv1.NodeClaim{}
-		must(c.t, c.kube.Get(ctx, client.ObjectKey{Name: name}, claim))
-		claims = append(claims, *claim)
-		must(c.t, c.kube.Delete(ctx, claim))
-		c.cluster.DeleteNodeClaim(name)
-	}
-	return claims
-}
 
 func (c *core) addLabelledNode(key, value string) *corev1.Node {
 	_, node := c.addNode("4-16", "100m")

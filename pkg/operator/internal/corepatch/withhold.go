@@ -7,8 +7,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/capacitybuffer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	"sigs.k8s.io/karpenter/pkg/utils/apps"
 )
 
 // LaunchGuard decides for which pods no node is to be launched.
@@ -19,6 +22,8 @@ type LaunchGuard interface {
 	// Launched is called with each NodeClaim that the round makes.
 	Launched(nodeClaim string)
 	Withholds(pod types.UID) bool
+	// ReviewBuffer is called each time that Karpenter makes a CapacityBuffer's pods. It reports whether to make none.
+	ReviewBuffer(ctx context.Context, buffer *buffers.CapacityBuffer, template *corev1.PodTemplateSpec) (bool, error)
 }
 
 // WithholdPods returns a client that keeps the pods which a guard withholds out of Karpenter's plans.
@@ -53,6 +58,28 @@ func (w podWithholder) List(ctx context.Context, list client.ObjectList, opts ..
 		return nil
 	}
 	pods.Items = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return w.guard.Withholds(pod.UID) })
+	return err
+}
+
+var bufferController = new(capacitybuffer.Controller).Name()
+
+// Get shows a halted CapacityBuffer with no replicas. Its pods are in no list: its controller hands them to the
+// provisioner, and writes only the status (pkg/controllers/capacitybuffer).
+func (w podWithholder) Get(ctx context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
+	err := w.Client.Get(ctx, key, object, opts...)
+	buffer, ok := object.(*buffers.CapacityBuffer)
+	if err != nil || !ok || injection.GetControllerName(ctx) != bufferController {
+		return err
+	}
+	var template *corev1.PodTemplateSpec
+	// The controller meets the same error, and reports it.
+	if resolved, _ := apps.ResolveCapacityBuffer(ctx, w.Client, buffer); resolved != nil {
+		template = &resolved.PodTemplateSpec
+	}
+	halted, err := w.guard.ReviewBuffer(ctx, buffer, template)
+	if halted {
+		buffer.Spec.Replicas, buffer.Spec.Percentage = new(int32(0)), nil
+	}
 	return err
 }
 

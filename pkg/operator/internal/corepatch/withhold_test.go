@@ -6,12 +6,17 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/capacitybuffer"
+	"sigs.k8s.io/karpenter/pkg/state/virtualpods"
 )
 
-// oneWithheld withholds the pod "halted", and records the calls.
+// oneWithheld withholds the pod or buffer "halted", and records the calls.
 type oneWithheld struct{ calls []string }
 
 func (g *oneWithheld) BeginRound()                  { g.calls = append(g.calls, "round") }
@@ -23,6 +28,27 @@ func (g *oneWithheld) Review(_ context.Context, pods []corev1.Pod) error {
 		g.calls = append(g.calls, pod.Name)
 	}
 	return nil
+}
+
+func (g *oneWithheld) ReviewBuffer(_ context.Context, buffer *buffers.CapacityBuffer, template *corev1.PodTemplateSpec) (bool, error) {
+	return buffer.Name == "halted" && template != nil, nil
+}
+
+func TestHaltedBufferHasNoPodsAndKeepsItsSpec(t *testing.T) {
+	c, name := newCore(t, 64, false), metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "halted"}
+	buffer := &buffers.CapacityBuffer{ObjectMeta: name, Spec: buffers.CapacityBufferSpec{PodTemplateRef: &buffers.LocalObjectRef{Name: name.Name}, Replicas: new(int32(3))}}
+	must(t, c.kube.Create(c.ctx, buffer))
+	must(t, c.kube.Create(c.ctx, &corev1.PodTemplate{ObjectMeta: name}))
+	pods := virtualpods.NewVirtualPodCache(c.kube)
+	hasNoPods := func(kube client.Client) bool {
+		_, err := capacitybuffer.NewController(kube, c.provisioner(kube), pods).Reconcile(c.ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(buffer)})
+		must(t, err)
+		return len(pods.GetAll(c.ctx)) == 0
+	}
+	wantPatchToMatter(t, hasNoPods(c.kube), hasNoPods(WithholdPods(c.kube, &oneWithheld{})))
+	if must(t, c.kube.Get(c.ctx, client.ObjectKeyFromObject(buffer), buffer)); *buffer.Spec.Replicas != 3 {
+		t.Errorf("the stored buffer has %d replicas", *buffer.Spec.Replicas)
+	}
 }
 
 func TestWithheldPodGetsNoNodeAndOthersDo(t *testing.T) {

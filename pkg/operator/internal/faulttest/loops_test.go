@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/halt"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
@@ -73,6 +74,47 @@ func TestNoSurpriseCostsMoreThanTwoLaunches(t *testing.T) {
 	}
 }
 
+func TestNoSurpriseCostsABufferMoreThanTwoLaunches(t *testing.T) {
+	catalogue := smallCatalogue(t)
+	for name, test := range loops {
+		p := newPlanning(t, catalogue, test.image, 2)
+		p.addBuffer(test.pod, 1)
+		p.run(4 * time.Minute)
+		if halts := p.halts(); len(p.nodes) != test.launches || (len(halts) > 0) != (test.cause != "") {
+			t.Errorf("%s: %d launches, and the halts are %+v", name, len(p.nodes), halts)
+		} else if test.cause != "" {
+			p.events.Want(t, halt.Reason, "for this CapacityBuffer")
+			p.events.Want(t, halt.Reason, test.cause)
+		}
+	}
+}
+
+func TestBuffersHaltOutlastsARestartAndEndsByItself(t *testing.T) {
+	p := newPlanning(t, smallCatalogue(t), surprise{taint: "odd"}, 2)
+	p.addBuffer(podSpec(cpu("5"), 0), 2)
+	p.run(2 * time.Minute)
+	p.restart()
+	if p.run(3 * time.Minute); len(p.nodes) != 4 || len(p.halts()) != 1 {
+		t.Fatalf("%d launches for two pods, and the halts are %+v", len(p.nodes), p.halts())
+	}
+	p.image = surprise{}
+	if p.run(3 * time.Minute); len(p.nodes) != 6 || len(p.halts()) > 0 {
+		t.Errorf("%d launches once the image is mended, and the halts are %+v", len(p.nodes), p.halts())
+	}
+}
+
+func TestBufferThatPodsKeepTakingIsNotHalted(t *testing.T) {
+	p := newPlanning(t, smallCatalogue(t), surprise{}, 2)
+	p.addBuffer(podSpec(cpu("5"), 0), 1)
+	for range 4 {
+		p.run(4 * roundTime)
+		p.addPod(podSpec(cpu("5"), 0))
+	}
+	if p.run(4 * roundTime); len(p.nodes) != 5 || len(p.events.Messages(halt.Reason)) > 0 {
+		t.Errorf("%d launches, and the Events are %q", len(p.nodes), p.events.Messages(halt.Reason))
+	}
+}
+
 func TestPodThatDoesNotFitItsBootingNodeGetsTwoAtMost(t *testing.T) {
 	p := newPlanning(t, smallCatalogue(t), surprise{unplanned: cpu("500m")}, 12)
 	pod := p.addPod(podSpec(cpu("1800m"), 0))
@@ -98,6 +140,24 @@ func TestCauseThatTheGuardDoesNotKnowCostsTwoLaunchesToo(t *testing.T) {
 		if p.events.Want(t, halt.Reason, "stood empty"); p.inVain[pod.Name] != 2 {
 			t.Errorf("consolidating %t: %d launches in vain", consolidates, p.inVain[pod.Name])
 		}
+	}
+}
+
+func TestRoundsWithNoReadyNodePoolWasteNoLaunch(t *testing.T) {
+	p := newPlanning(t, smallCatalogue(t), surprise{}, 30)
+	p.addPod(podSpec(cpu("1"), 0))
+	for range 2 {
+		p.run(2 * roundTime)
+		p.pool.StatusConditions().SetUnknown(karpv1.ConditionTypeNodeClassReady)
+		p.must(p.kube.Update(p.ctx, p.pool))
+		p.run(roundTime)
+		p.pool.StatusConditions().SetTrue(karpv1.ConditionTypeNodeClassReady)
+		p.must(p.kube.Update(p.ctx, p.pool))
+		p.run(2 * roundTime)
+		p.remove(p.nodes[0])
+	}
+	if p.run(roundTime); len(p.nodes) != 1 || len(p.halts()) > 0 {
+		t.Errorf("%d nodes are starting, and the halts are %+v", len(p.nodes), p.halts())
 	}
 }
 

@@ -19,7 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/capacitybuffer"
 	"sigs.k8s.io/karpenter/pkg/controllers/dynamicresources/deviceallocation"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
@@ -75,12 +78,15 @@ type planning struct {
 
 	state       *state.Cluster
 	provisioner *provisioning.Provisioner
+	buffers     *capacitybuffer.Controller
 	reporter    *launchloop.Controller
 	learner     *registration.Controller
 
-	made  int
-	pods  []*corev1.Pod
-	nodes []*plannedNode
+	made int
+	pods []*corev1.Pod
+	// buffer is nil until one is added.
+	buffer *buffers.CapacityBuffer
+	nodes  []*plannedNode
 	// inVain counts, for each pod, the nodes that were launched for it and could never have taken it. Those that
 	// booted side by side count once, because none of them could have taught anything about the others.
 	inVain     map[string]int
@@ -114,7 +120,7 @@ func newPlanning(t *testing.T, catalogue *instancetype.Catalogue, image surprise
 		p.pool.StatusConditions().SetTrue(condition.Type)
 	}
 	p.kube = fake.NewClientBuilder().WithObjectTracker(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())).
-		WithStatusSubresource(p.class).WithObjects(p.class, p.pool).WithInterceptorFuncs(interceptor.Funcs{Create: p.name}).
+		WithStatusSubresource(p.class, &buffers.CapacityBuffer{}).WithObjects(p.class, p.pool).WithInterceptorFuncs(interceptor.Funcs{Create: p.name}).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).Build()
 	if image.daemonCPU != "" {
@@ -148,7 +154,9 @@ func (p *planning) restart() {
 	guard := launchloop.NewGuard(p.kube, p.state, p.Clock, nil)
 	p.reporter = launchloop.NewController(launchloop.Config{Guard: guard, Kube: p.kube, Live: p.kube, Recorder: p.events})
 	kube := corepatch.WithholdPods(corepatch.CountDaemonSets(p.kube, p.state), guard)
-	p.provisioner = provisioning.NewProvisioner(kube, &kubetest.Recorder{}, p.provider, p.state, p.Clock, deviceallocation.NewController(kube), virtualpods.NewVirtualPodCache(kube))
+	virtual := virtualpods.NewVirtualPodCache(kube)
+	p.provisioner = provisioning.NewProvisioner(kube, &kubetest.Recorder{}, p.provider, p.state, p.Clock, deviceallocation.NewController(kube), virtual)
+	p.buffers = capacitybuffer.NewController(kube, p.provisioner, virtual)
 	for _, n := range p.nodes {
 		p.sync(n)
 	}
@@ -189,6 +197,14 @@ func (p *planning) addPod(spec corev1.PodSpec) *corev1.Pod {
 	return pod
 }
 
+func (p *planning) addBuffer(spec corev1.PodSpec, replicas int32) {
+	options.FromContext(p.ctx).FeatureGates.CapacityBuffer = true
+	name := metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "spare"}
+	p.buffer = &buffers.CapacityBuffer{ObjectMeta: name, Spec: buffers.CapacityBufferSpec{PodTemplateRef: &buffers.LocalObjectRef{Name: name.Name}, Replicas: &replicas}}
+	p.must(p.kube.Create(p.ctx, &corev1.PodTemplate{ObjectMeta: name, Template: corev1.PodTemplateSpec{Spec: spec}}))
+	p.must(p.kube.Create(p.ctx, p.buffer))
+}
+
 // run lets nodes join, binds the pods that fit, newest first, and plans for the others.
 func (p *planning) run(d time.Duration) {
 	for range d / roundTime {
@@ -200,6 +216,10 @@ func (p *planning) run(d time.Duration) {
 		}
 		for _, pod := range slices.Backward(p.pods) {
 			p.bind(pod)
+		}
+		if p.buffer != nil {
+			_, err := p.buffers.Reconcile(p.ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(p.buffer)})
+			p.must(err)
 		}
 		p.plan()
 		p.must(p.reporter.Report(p.ctx))

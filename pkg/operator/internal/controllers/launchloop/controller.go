@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	buffers "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
@@ -75,16 +76,20 @@ func (c *Controller) Report(ctx context.Context) error {
 	var halts []halt.Halt
 	for _, h := range c.halts(config) {
 		pod := &corev1.Pod{}
-		if err := c.Kube.Get(ctx, client.ObjectKey{Namespace: h.Namespace, Name: h.Name}, pod); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("reading pod %s/%s: %w", h.Namespace, h.Name, err)
+		object := client.Object(pod)
+		if h.Buffer {
+			object = &buffers.CapacityBuffer{}
 		}
-		if pod.UID != h.UID || pod.Spec.NodeName != h.Node {
+		if err := c.Kube.Get(ctx, client.ObjectKey{Namespace: h.Namespace, Name: h.Name}, object); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("reading %s %s/%s: %w", h.Kind(), h.Namespace, h.Name, err)
+		}
+		if object.GetUID() != h.UID || pod.Spec.NodeName != h.Node {
 			c.Guard.update(func(pods map[types.UID]*history) { delete(pods, h.UID) })
 			continue
 		}
 		halts = append(halts, h)
 		c.Recorder.Publish(events.Event{
-			InvolvedObject: pod, Type: corev1.EventTypeWarning, Reason: halt.Reason, Message: h.Message(),
+			InvolvedObject: object, Type: corev1.EventTypeWarning, Reason: halt.Reason, Message: h.Message(),
 			DedupeValues: []string{string(h.UID), h.Until.String()}, DedupeTimeout: 30 * time.Minute,
 		})
 	}
@@ -105,7 +110,7 @@ func (c *Controller) halts(config string) (halts []halt.Halt) {
 				delete(pods, uid)
 			case h.isHalted(now):
 				halts = append(halts, halt.Halt{
-					Namespace: h.pod.Namespace, Name: h.pod.Name, UID: uid, Node: h.node,
+					Namespace: h.pod.Namespace, Name: h.pod.Name, UID: uid, Buffer: h.buffer, Node: h.node,
 					NodeClaims: slices.Clone(h.wasted), NodePool: h.nodePool, Cause: h.cause, Until: h.until.UTC().Truncate(time.Second),
 				})
 			}
@@ -151,7 +156,7 @@ func (c *Controller) restore(ctx context.Context) error {
 	c.Guard.update(func(pods map[types.UID]*history) {
 		for _, h := range halts {
 			pods[h.UID] = &history{
-				pod: client.ObjectKey{Namespace: h.Namespace, Name: h.Name}, node: h.Node, seen: c.Guard.clock.Now(),
+				pod: client.ObjectKey{Namespace: h.Namespace, Name: h.Name}, buffer: h.Buffer, node: h.Node, seen: c.Guard.clock.Now(),
 				wasted: h.NodeClaims, cause: h.Cause, nodePool: h.NodePool, halts: 1, until: h.Until,
 			}
 		}

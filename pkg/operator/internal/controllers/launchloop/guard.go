@@ -47,14 +47,16 @@ type Guard struct {
 	mu sync.Mutex
 	// launched are the NodeClaims that this round has made.
 	launched sets.Set[string]
-	pods     map[types.UID]*history
+	// pods has the histories of CapacityBuffers too, and forBuffers the launches that have been put in those.
+	pods       map[types.UID]*history
+	forBuffers sets.Set[bufferClaim]
 }
 
 // NewGuard returns a guard that reads from a cache, and from Karpenter's own state.
 func NewGuard(kube client.Reader, cluster *state.Cluster, clk clock.PassiveClock, registerer prometheus.Registerer) *Guard {
 	return &Guard{
 		kube: kube, cluster: cluster, clock: clk, metrics: newMetrics(registerer),
-		restored: make(chan struct{}), launched: sets.New[string](), pods: map[types.UID]*history{},
+		restored: make(chan struct{}), launched: sets.New[string](), pods: map[types.UID]*history{}, forBuffers: sets.New[bufferClaim](),
 	}
 }
 
@@ -72,12 +74,19 @@ func (g *Guard) BeginRound() {
 	g.round, g.launched = newRound(g.kube, g.cluster, g.launched), sets.New[string]()
 }
 
-// Review judges the launches that were made for the pods. It sends no request.
-func (g *Guard) Review(ctx context.Context, pods []corev1.Pod) error {
+func (g *Guard) awaitRestore(ctx context.Context) error {
 	select {
 	case <-g.restored:
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// Review judges the launches that were made for the pods. It sends no request.
+func (g *Guard) Review(ctx context.Context, pods []corev1.Pod) error {
+	if err := g.awaitRestore(ctx); err != nil {
+		return err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -117,7 +126,8 @@ func (g *Guard) review(ctx context.Context, pod *corev1.Pod) error {
 			h.launches = open
 			return err
 		}
-		passedOver := planned != l.nodeClaim && (planned == "" || g.round.launched.Has(planned))
+		// A pod with no plan says nothing about a node that is still starting: no NodePool may have been ready for a moment.
+		passedOver := planned != l.nodeClaim && (g.round.launched.Has(planned) || planned == "" && node != nil && node.initialized)
 		if g.judge(h, l, pod, node, passedOver) {
 			h.launches, h.onTrial = nil, false
 			break
@@ -190,6 +200,8 @@ type launch struct {
 // history is that of one pod's launches.
 type history struct {
 	pod client.ObjectKey
+	// buffer means that pod names a CapacityBuffer.
+	buffer bool
 	// node is empty for a pending pod, and else the one that it must leave.
 	node     string
 	launches []launch
