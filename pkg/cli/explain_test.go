@@ -337,6 +337,10 @@ var nodeCauses = []because[driftedNode]{
 		p.settings.FeatureGates.StaticCapacity, p.settings.FeatureGates.TerminateFirstDrift = true, false
 		p.pool.Spec.Replicas, p.pool.Spec.Limits = new(int64(1)), karpv1.Limits(amounts("nodes", "1"))
 	}},
+	{explain.RollBlocked, "no instance type is available for a replacement", func(p *planning, _ driftedNode) {
+		p.settings.FeatureGates.StaticCapacity, p.settings.FeatureGates.TerminateFirstDrift, p.shortFrom = true, true, 2
+		p.pool.Spec.Replicas, p.pool.Spec.Limits = new(int64(1)), karpv1.Limits(amounts("nodes", "1"))
+	}},
 	{explain.Cause(hold.LocalVolume), "it is held: a volume is tied to it. Move the data.", func(_ *planning, d driftedNode) {
 		d.claim.Annotations[hold.Annotation] = `{"reason": "LocalVolume", "message": "A volume is tied to it. Move the data."}`
 		d.node.Annotations[karpv1.DoNotDisruptAnnotationKey] = "true"

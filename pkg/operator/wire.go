@@ -125,6 +125,7 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, s *settings, p
 	kube := corepatch.HidePendingPods(op.GetClient(), cluster, provider, op.Clock)
 	kube = corepatch.HideUnservablePods(kube)
 	kube = corepatch.PauseStaticNodePools(kube, provider.Offerings.LastRefusal, op.Clock)
+	kube = corepatch.PaceStaticRolls(kube, provider, op.EventRecorder)
 	kube = corepatch.ShortenClaims(corepatch.DropInventedLabels(kube), overlaid)
 	kube = corepatch.ApproveDeletions(handover.Client(kube), healer.Approve)
 	// The guard sees each pod as it is planned, so that it can tell a node on the wrong sled.

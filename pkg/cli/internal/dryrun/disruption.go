@@ -19,6 +19,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/staticroll"
 )
 
 // Candidacy is whether Karpenter may disrupt a node at all.
@@ -175,6 +176,9 @@ func (d *Disrupter) Outcome(ctx context.Context, c Candidacy) (Outcome, error) {
 		if c.candidate.OwnedByStaticNodePool() {
 			d.cluster.NodePoolState.ReleaseNodeCount(c.candidate.NodePool.Name, int64(len(commands[0].Replacements)))
 		}
+		if commands[0].Decision() == disruption.TerminateFirstDecision {
+			return d.removeFirst(ctx, c.candidate.NodePool)
+		}
 		return Outcome{Decision: commands[0].Decision()}, nil
 	}
 	outcome := Outcome{Objection: d.said.take()}
@@ -189,6 +193,18 @@ func (d *Disrupter) Outcome(ctx context.Context, c Candidacy) (Outcome, error) {
 		}
 	}
 	return outcome, err
+}
+
+// removeFirst holds back the roll of a static NodePool, as the provider does.
+func (d *Disrupter) removeFirst(ctx context.Context, pool *karpv1.NodePool) (Outcome, error) {
+	var claims karpv1.NodeClaimList
+	if err := d.kube.List(ctx, &claims); err != nil {
+		return Outcome{}, err
+	}
+	if reason := staticroll.Wait(pool, claims.Items, d.published.NodePools[pool.Name].InstanceTypes); reason != "" {
+		return Outcome{Objection: reason}, nil
+	}
+	return Outcome{Decision: disruption.TerminateFirstDecision}, nil
 }
 
 // unvalidated spares the 15 seconds after which Karpenter looks whether a command still holds.
