@@ -112,42 +112,6 @@ func (d *disk) finishCreating() {
 	}
 }
 
-// attachDisk is what keeps two instances from one disk. A rack has no hot attach.
-func attachDisk(c *call) (any, error) {
-	body, err := decode[struct {
-		Disk string `json:"disk" is:"required"`
-	}](c)
-	if err != nil {
-		return nil, err
-	}
-	inst, err := c.instance()
-	if err != nil {
-		return nil, err
-	}
-	d, err := visible(c, &c.disks, inst.parent, body.Disk)
-	switch {
-	case err != nil:
-		return nil, err
-	case d.project != inst.project:
-		return nil, invalid("disk must be in the same project as the instance")
-	case d.instance == inst:
-		return d.view(), nil
-	case d.instance != nil:
-		return nil, invalid("cannot attach disk %q: disk is attached to another instance", d.Name)
-	case inst.sled != nil:
-		return nil, invalid("cannot attach disk: instance is not fully stopped")
-	case inst.state == Failed:
-		return nil, invalid("cannot attach disk to instance in %s state", inst.state)
-	case len(inst.disks) == maxDisks:
-		return nil, invalid("cannot attach more than %d disks to instance", maxDisks)
-	}
-	if !d.viaAPI {
-		c.tampered = append(c.tampered, c.operation+" "+d.Name)
-	}
-	d.state, d.instance, inst.disks = diskAttached, inst, append(inst.disks, d)
-	return d.view(), nil
-}
-
 func deleteDisk(c *call) error {
 	d, err := target(c, &c.disks, "disk")
 	if err != nil {
@@ -195,6 +159,11 @@ func (nx *nexus) buildDisk(from origin, body diskCreate) (*disk, error) {
 	if err := nx.chargeStorage(d.size); err != nil {
 		return nil, err
 	}
+	if d.snapshotID != "" {
+		if err := nx.copyContent(Copy{From: d.snapshotID, To: d.ID}, d.size); err != nil {
+			return nil, err
+		}
+	}
 	nx.disks.add(d)
 	return d, nil
 }
@@ -230,7 +199,7 @@ func (nx *nexus) fillDisk(from origin, d *disk, source diskSource) error {
 	case source.Type == "image" && source.ImageID != "":
 		return nx.fillFromImage(from, d, source.ImageID)
 	case source.Type == "snapshot" && source.SnapshotID != "":
-		return nx.fillFromSnapshot(d, source.SnapshotID)
+		return nx.fillFromSnapshot(from, d, source.SnapshotID)
 	}
 	return badBody("disk_source needs a block_size of 512, 2048 or 4096, an image_id or a snapshot_id")
 }

@@ -26,6 +26,7 @@ type nexus struct {
 	projectHidden  bool
 	tampered       []string
 	updateEnds     time.Time
+	copier         func(Copy) error
 
 	projects    table[*project]
 	instances   table[*instance]

@@ -110,6 +110,7 @@ func (r *Rack) State() State {
 		Images:          convert(r.nexus.images.byName, func(i *image) Image { return i.spec }),
 		Sleds:           convert(r.nexus.capacity.sleds, func(s *sled) Sled { return s.Sled }),
 		Firewall:        map[string][]FirewallRule{},
+		Snapshots:       convert(r.nexus.snapshots.byName, (*snapshot).export),
 	}
 	for _, v := range r.nexus.vpcs.byName {
 		if v.project == r.nexus.project {
@@ -221,6 +222,13 @@ func (r *Rack) collect(w *watcher) ([]Event, time.Duration) {
 	events := w.queue
 	w.queue = nil
 	return events, r.nexus.timers.untilNext()
+}
+
+// OnCopy lets guests whose disks have content give it to snapshots, and to the disks that are made from those.
+// The rack stands still while copier runs, so copier must not call it. An error fails the request.
+func (r *Rack) OnCopy(copier func(Copy) error) {
+	defer r.lock()()
+	r.nexus.copier = copier
 }
 
 // WriteConsole appends text to an instance's serial console.

@@ -34,6 +34,7 @@ var routes = []route{
 	act("instance_reboot", "/v1/instances/*/reboot", instanceAction((*lifecycle).reboot)),
 	get("instance_disk_list", "/v1/instances/*/disks", listInstanceDisks),
 	act("instance_disk_attach", "/v1/instances/*/disks/attach", attachDisk),
+	act("instance_disk_detach", "/v1/instances/*/disks/detach", detachDisk),
 	get("instance_external_ip_list", "/v1/instances/*/external-ips", listExternalIPs),
 	get("instance_external_subnet_list", "/v1/instances/*/external-subnets", listInstanceSubnets),
 	get("instance_serial_console", "/v1/instances/*/serial-console", viewConsole),

@@ -1,6 +1,9 @@
 package rack
 
-import "cmp"
+import (
+	"cmp"
+	"net/http"
+)
 
 type snapshot struct {
 	identity
@@ -8,6 +11,26 @@ type snapshot struct {
 	DiskID    string `json:"disk_id"`
 	Size      Bytes  `json:"size"`
 	State     string `json:"state"`
+	blockSize int
+}
+
+// Copy is the moment at which a snapshot takes a disk's content, or a new disk a snapshot's.
+type Copy struct {
+	// From and To are IDs. InstanceID is that of the instance which runs with the disk From, if any.
+	From, To, InstanceID string
+}
+
+// copyContent gives back the storage that has been charged, if it fails.
+func (nx *nexus) copyContent(c Copy, charged Bytes) error {
+	if nx.copier != nil && nx.copier(c) != nil {
+		nx.capacity.used.Storage -= charged
+		return statusError(http.StatusInternalServerError)
+	}
+	return nil
+}
+
+func (s *snapshot) export() DiskSnapshot {
+	return DiskSnapshot{ID: s.ID, Name: s.Name, Description: s.Description, Project: s.project.Name, Size: s.Size, DiskID: s.DiskID}
 }
 
 func (s *snapshot) view() snapshot { return *s }
@@ -18,15 +41,19 @@ func viewSnapshot(c *call) (any, error) {
 	return viewTarget(c, &c.snapshots, "snapshot", (*snapshot).view)
 }
 
-func (nx *nexus) fillFromSnapshot(d *disk, id string) error {
+func (nx *nexus) fillFromSnapshot(from origin, d *disk, id string) error {
 	s, err := nx.snapshots.find("", id)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if d.size < s.Size {
+	case s.project != from.project:
+		return invalid("snapshot does not belong to this project")
+	case d.readOnly && d.size != s.Size:
+		return invalid("read-only disk size %d must be equal to source snapshot size %d", d.size, s.Size)
+	case d.size < s.Size:
 		return invalid("disk size %d must be greater than or equal to snapshot size %d", d.size, s.Size)
 	}
-	d.snapshotID = s.ID
+	d.snapshotID, d.blockSize = s.ID, s.blockSize
 	return nil
 }
 
@@ -35,7 +62,7 @@ func (nx *nexus) addSnapshot(spec Snapshot) error {
 	if err != nil {
 		return err
 	}
-	s := &snapshot{id, nx.project.ID, nx.random.newID(), cmp.Or(spec.Size, 10*GiB), "ready"}
+	s := &snapshot{id, nx.project.ID, nx.random.newID(), cmp.Or(spec.Size, 10*GiB), "ready", imageBlockSize}
 	nx.snapshots.add(s)
 	nx.capacity.used.Storage += s.Size
 	return nil
@@ -50,6 +77,7 @@ func createSnapshot(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.need = Viewer // The disk is only read.
 	d, err := visible(c, &c.disks, from.project.ID, body.Disk)
 	switch {
 	case err != nil:
@@ -60,9 +88,16 @@ func createSnapshot(c *call) (any, error) {
 		return nil, invalid("can't create a snapshot of a local storage disk")
 	case d.readOnly:
 		return nil, invalid("can't create a snapshot of a read-only disk")
+	case d.state == diskCreating:
+		return nil, unavailable()
+	}
+	content := Copy{From: d.ID}
 	// The sled takes the snapshot of a disk that is in use.
-	case d.instance != nil && d.instance.sled != nil && !d.instance.sled.answers():
-		return nil, c.lifecycle.timeOut(unavailable())
+	if inst := d.instance; inst != nil && inst.sled != nil {
+		if !inst.sled.answers() {
+			return nil, c.lifecycle.timeOut(statusError(http.StatusInternalServerError))
+		}
+		content.InstanceID = inst.ID
 	}
 	id, err := claimName(c.nexus, &c.snapshots, from, body.Name, body.Description)
 	if err != nil {
@@ -71,7 +106,11 @@ func createSnapshot(c *call) (any, error) {
 	if err := c.chargeStorage(d.size); err != nil {
 		return nil, err
 	}
-	s := &snapshot{id, from.project.ID, d.ID, d.size, "ready"}
+	content.To = id.ID
+	if err := c.copyContent(content, d.size); err != nil {
+		return nil, err
+	}
+	s := &snapshot{id, from.project.ID, d.ID, d.size, "ready", d.blockSize}
 	c.snapshots.add(s)
 	return s.view(), nil
 }

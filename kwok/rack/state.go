@@ -32,7 +32,8 @@ type State struct {
 	Images          []Image          `json:"images"`
 	Sleds           []Sled           `json:"sleds"`
 	// Firewall holds the rules of the project's VPCs, by VPC name.
-	Firewall map[string][]FirewallRule `json:"firewall"`
+	Firewall  map[string][]FirewallRule `json:"firewall"`
+	Snapshots []DiskSnapshot            `json:"snapshots"`
 }
 
 // Instance is an instance, with all that the API hides.
@@ -99,6 +100,16 @@ type Disk struct {
 	SnapshotID string `json:"snapshotID"`
 	// Lost is set on a local disk whose sled was expunged. The API does not show it.
 	Lost bool `json:"lost"`
+}
+
+// DiskSnapshot is a snapshot. The disk that it was taken of may be gone.
+type DiskSnapshot struct {
+	ID          string `json:"id"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	Project     string `json:"project"`
+	Size        Bytes  `json:"size"`
+	DiskID      string `json:"diskID"`
 }
 
 // FloatingIP is a floating IP.
