@@ -1,23 +1,32 @@
 package realguest
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
-	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
-// disks gives each of the rack's disks a loop device, from its first use until the rack deletes it.
-// The file behind one is sparse and has no name, and the device clears itself, so both go when the simulator does.
+// releaseTimeout is how long the kernel may take to unmount the disks of a guest that has ended.
+const releaseTimeout = time.Minute
+
+// disks holds the content of the rack's disks and snapshots, from their first use until the rack deletes them.
+// Each is a sparse file with no name, and a disk's loop device clears itself, so all go when the simulator does.
 type disks struct {
 	dir string
-	// devices is by disk ID.
-	devices map[string]*os.File
+
+	mu sync.Mutex
+	// contents and devices are by ID. What has no content is blank.
+	contents, devices map[string]*os.File
 }
 
 // disk is a disk as a guest sees it.
@@ -26,7 +35,9 @@ type disk struct {
 	major, minor   uint32
 }
 
-func newDisks(dir string) *disks { return &disks{dir: dir, devices: map[string]*os.File{}} }
+func newDisks(dir string) *disks {
+	return &disks{dir: dir, contents: map[string]*os.File{}, devices: map[string]*os.File{}}
+}
 
 // attachedTo returns an instance's disks, the boot disk first.
 func (d *disks) attachedTo(instance rack.Instance) (attached []disk, err error) {
@@ -34,15 +45,18 @@ func (d *disks) attachedTo(instance rack.Instance) (attached []disk, err error) 
 		return nil, errors.New("it has no boot disk")
 	}
 	for i, wanted := range instance.Disks {
-		device := d.devices[wanted.ID]
-		if device == nil {
-			if i == 0 {
-				wanted.Size -= guest.BootPartitions
+		if i == 0 {
+			wanted.Size -= guest.BootPartitions
+		}
+		device, err := d.device(wanted)
+		if err != nil {
+			return nil, fmt.Errorf("making a loop device for %s: %w", wanted.Name, err)
+		}
+		// The simulator itself keeps a boot disk mounted.
+		if i > 0 {
+			if err := awaitRelease(device.Name()); err != nil {
+				return nil, fmt.Errorf("waiting for the last guest to let go of %s: %w", wanted.Name, err)
 			}
-			if device, err = d.create(wanted.Size); err != nil {
-				return nil, fmt.Errorf("making a loop device for %s: %w", wanted.Name, err)
-			}
-			d.devices[wanted.ID] = device
 		}
 		var stat unix.Stat_t
 		if err := unix.Fstat(int(device.Fd()), &stat); err != nil {
@@ -56,15 +70,87 @@ func (d *disks) attachedTo(instance rack.Instance) (attached []disk, err error) 
 	return attached, nil
 }
 
-func (d *disks) create(size rack.Bytes) (*os.File, error) {
-	backing, err := os.OpenFile(d.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+// awaitRelease returns once nothing has a device mounted. Guests share a kernel, so until then the next one would be
+// given the last one's live file system, and never read the disk.
+func awaitRelease(device string) error {
+	return wait.PollUntilContextTimeout(context.Background(), 20*time.Millisecond, releaseTimeout, true, func(context.Context) (bool, error) {
+		exclusive, err := os.OpenFile(device, os.O_RDONLY|unix.O_EXCL, 0)
+		if errors.Is(err, unix.EBUSY) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+		return true, exclusive.Close()
+	})
+}
+
+func (d *disks) device(of rack.Disk) (*os.File, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if device := d.devices[of.ID]; device != nil {
+		return device, nil
+	}
+	content, err := d.content(of.ID)
 	if err != nil {
 		return nil, err
 	}
-	defer backing.Close()
-	if err := backing.Truncate(int64(size)); err != nil {
+	if err := content.Truncate(int64(of.Size)); err != nil {
 		return nil, err
 	}
+	device, err := newLoopDevice(content)
+	if err == nil {
+		d.devices[of.ID] = device
+	}
+	return device, err
+}
+
+func (d *disks) content(id string) (*os.File, error) {
+	if d.contents[id] == nil {
+		file, err := os.OpenFile(d.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		d.contents[id] = file
+	}
+	return d.contents[id], nil
+}
+
+func (d *disks) copy(from, to string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	source := d.contents[from]
+	if source == nil {
+		return nil
+	}
+	target, err := d.content(to)
+	if err != nil {
+		return err
+	}
+	return copyAtOneMoment(target, source)
+}
+
+// keepOnly drops all that the state lacks. It reads that after its own list, so as to keep a copy made meanwhile.
+func (d *disks) keepOnly(read func() rack.State) {
+	d.mu.Lock()
+	gone := maps.Clone(d.contents)
+	d.mu.Unlock()
+	state := read()
+	for _, disk := range state.Disks {
+		delete(gone, disk.ID)
+	}
+	for _, snapshot := range state.Snapshots {
+		delete(gone, snapshot.ID)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id, content := range gone {
+		_, _ = d.devices[id].Close(), content.Close() // There may be no device, and nothing is read again.
+		delete(d.devices, id)
+		delete(d.contents, id)
+	}
+}
+
+func newLoopDevice(backing *os.File) (*os.File, error) {
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
 		return nil, err
@@ -89,15 +175,6 @@ func (d *disks) create(size rack.Bytes) (*os.File, error) {
 		// Another program may take a free device first.
 		if !errors.Is(err, unix.EBUSY) {
 			return nil, err
-		}
-	}
-}
-
-func (d *disks) keepOnly(existing []rack.Disk) {
-	for id, device := range d.devices {
-		if !slices.ContainsFunc(existing, func(e rack.Disk) bool { return e.ID == id }) {
-			_ = device.Close()
-			delete(d.devices, id)
 		}
 	}
 }

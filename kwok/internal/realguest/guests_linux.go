@@ -51,6 +51,7 @@ func Start(ctx context.Context, options Options) (*Guests, error) {
 		return nil, err
 	}
 	g := &Guests{options: options, fixed: fixed, disks: newDisks(options.StateDir)}
+	options.Rack.OnCopy(g.copy)
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var watching sync.WaitGroup
 	watching.Go(func() { options.Rack.Watch(life, g.handle) })
@@ -65,6 +66,7 @@ func Start(ctx context.Context, options Options) (*Guests, error) {
 // Stop kills every guest, and lets go of the disks.
 func (g *Guests) Stop() {
 	g.stop()
+	g.options.Rack.OnCopy(nil)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, m := range g.machines {
@@ -73,7 +75,7 @@ func (g *Guests) Stop() {
 		}
 	}
 	g.machines = nil
-	g.disks.keepOnly(nil)
+	g.disks.keepOnly(func() rack.State { return rack.State{} })
 }
 
 // Exec runs a program in a guest that is up, and returns its output.
@@ -82,7 +84,7 @@ func (g *Guests) Exec(ctx context.Context, instance string, command ...string) (
 	if !ok {
 		return nil, fmt.Errorf("the rack has no instance %s", instance)
 	}
-	return runc(ctx, g.options.StateDir, append([]string{"exec", containerName(found)}, command...)...).CombinedOutput()
+	return runc(ctx, g.options.StateDir, append([]string{"exec", "--ignore-paused", containerName(found)}, command...)...).CombinedOutput()
 }
 
 // handle leaves silence to the network, which drops a silent guest's packets.
@@ -102,7 +104,21 @@ func (g *Guests) handle(event rack.Event) {
 		g.machines[at].remove()
 		g.machines[at] = nil
 	}
-	g.disks.keepOnly(g.options.Rack.State().Disks)
+	g.disks.keepOnly(g.options.Rack.State)
+}
+
+// copy pauses a disk's guest, whose programs would otherwise never leave it unchanged for long enough.
+func (g *Guests) copy(c rack.Copy) error {
+	name := containerName(rack.Instance{ID: c.InstanceID})
+	// The pause fails if the guest is not up.
+	if c.InstanceID != "" && runc(context.Background(), g.options.StateDir, "pause", name).Run() == nil {
+		defer func() { _ = runc(context.Background(), g.options.StateDir, "resume", name).Run() }() // It may have been killed.
+	}
+	err := g.disks.copy(c.From, c.To)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "oxide-sim: copying the content of %s: %v\n", c.From, err)
+	}
+	return err
 }
 
 func (g *Guests) boot(at int, instance rack.Instance) (err error) {
