@@ -50,11 +50,28 @@ func newRootCommand() *cobra.Command {
 }
 
 // loadRack returns the default rack if no file is named.
-func loadRack(path string) (rack.Config, error) {
+func loadRack(ctx context.Context, path string) (rack.Config, error) {
 	if path == "" {
 		return rack.DefaultConfig(), nil
 	}
-	return rack.LoadConfig(path)
+	return load(ctx, path, rack.LoadConfig)
+}
+
+// load gives way to an interrupt, as a file may be a pipe that nobody writes to.
+func load[T any](ctx context.Context, path string, read func(string) (T, error)) (none T, _ error) {
+	var loaded T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		loaded, err = read(path)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return loaded, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
 }
 
 // exportLines turns NAME=value pairs into lines for a shell.

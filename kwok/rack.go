@@ -36,7 +36,7 @@ func newRackCommand() *cobra.Command {
 }
 
 func (c *rackCommand) run(cmd *cobra.Command, _ []string) error {
-	config, err := loadRack(c.rackFile)
+	config, err := loadRack(cmd.Context(), c.rackFile)
 	if err != nil {
 		return err
 	}

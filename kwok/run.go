@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +40,7 @@ and the summary to standard output.`,
 }
 
 func (o runOptions) run(command *cobra.Command, path string) error {
-	s, err := load(command.Context(), path)
+	s, err := load(command.Context(), path, scenario.Load)
 	if err = errors.Join(err, checkOutput(o.jsonPath, path), checkOutput(o.htmlPath, path)); err != nil {
 		return err
 	}
@@ -59,23 +58,6 @@ func (o runOptions) run(command *cobra.Command, path string) error {
 		return errors.New("an expectation was missed")
 	}
 	return err
-}
-
-// load gives way to an interrupt, as a file may be a pipe that nobody writes to.
-func load(ctx context.Context, path string) (*scenario.Scenario, error) {
-	var s *scenario.Scenario
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		s, err = scenario.Load(path)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return s, err
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
 }
 
 // checkOutput finds a mistaken path before the run, rather than minutes later.

@@ -49,7 +49,7 @@ func newUpCommand() *cobra.Command {
 			"Once all is ready, DIR/env holds export lines for KUBECONFIG, OXIDE_HOST, OXIDE_TOKEN and OXIDE_PROJECT.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options, err := f.resolve()
+			options, err := f.resolve(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -76,7 +76,7 @@ func newUpCommand() *cobra.Command {
 	return cmd
 }
 
-func (f upFlags) resolve() (cluster.Options, error) {
+func (f upFlags) resolve(ctx context.Context) (cluster.Options, error) {
 	options := f.options
 	for _, name := range f.without {
 		if optionalParts[name] == 0 {
@@ -98,7 +98,7 @@ func (f upFlags) resolve() (cluster.Options, error) {
 	case f.guests == "real":
 		options.RealGuests = &f.real
 	}
-	config, err := loadRack(f.rackFile)
+	config, err := loadRack(ctx, f.rackFile)
 	if f.rackFile == "" && options.RealGuests == nil {
 		config.FixedNodes = []rack.FixedNode{controlPlane}
 	}
