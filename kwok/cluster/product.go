@@ -69,6 +69,9 @@ func (c *Cluster) StartCCM(ctx context.Context, extra Extra) error {
 	if err != nil {
 		return err
 	}
+	if err := c.allowProxies(ctx, extra.Args); err != nil {
+		return err
+	}
 	port, err := FreePort()
 	if err != nil {
 		return err

@@ -22,10 +22,10 @@ var (
 	provider = controller{"karpenter-provider-oxide", "providerArgs", []string{
 		"feature-gates", "max-instance-size", "quota-reserve", "max-concurrent-launches", "launch-timeout", "start-timeout", "join-timeout",
 		"replace-dead-after", "replace-stuck-after", "replace-data-node-after", "hold-returned-node-for", "gc-grace-period", "gc-report-only",
-		"batch-max-duration", "batch-idle-duration", "preference-policy", "min-values-policy", "ignore-dra-requests", "oxide-qps", "oxide-burst",
+		"handover-timeout", "batch-max-duration", "batch-idle-duration", "preference-policy", "min-values-policy", "ignore-dra-requests", "oxide-qps", "oxide-burst",
 	}, []string{"instance-types-file-path"}}
 	ccm = controller{"oxide-cloud-controller-manager", "ccmArgs", []string{
-		"firewall-mode", "internal-ip-pools", "borrowable-floating-ips", "reserved-ports", "node-port-range", "port-placeholders",
+		"firewall-mode", "internal-ip-pools", "borrowable-floating-ips", "reserved-ports", "node-port-range", "port-placeholders", "proxy-namespaces",
 		"stop-failed-holders", "private-address", "default-address-type", "cluster-name", "gc-grace-period", "gc-report-only", "oxide-qps", "oxide-burst",
 	}, nil}
 )

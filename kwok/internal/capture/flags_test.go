@@ -18,3 +18,11 @@ func TestAFirewallModeThatWouldServeNothingIsLeftOut(t *testing.T) {
 		}
 	}
 }
+
+func TestTheNamespacesThatMayHaveProxiesAreKept(t *testing.T) {
+	var deployment appsv1.Deployment
+	deployment.Spec.Template.Spec.Containers = []corev1.Container{{Name: ccm.container, Args: []string{"--proxy-namespaces=shop,mail", "--proxy-image=own"}}}
+	if args, _ := ccm.args([]appsv1.Deployment{deployment}); !slices.Equal(args, []string{"--proxy-namespaces=shop,mail"}) {
+		t.Errorf("got %v", args)
+	}
+}
