@@ -6,9 +6,11 @@
 package yamldoc
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -44,7 +46,23 @@ func (r *Reader) Text(name string, in io.Reader) (string, error) {
 	if r.read += int(n); r.read > r.Bytes {
 		return "", fmt.Errorf("%s: the input is larger than the limit of %d MiB", name, r.Bytes>>20)
 	}
-	return text.String(), nil
+	return joinSurrogates(text.String()), nil
+}
+
+// jsonEscapes matches a surrogate pair, and an escaped backslash so that it does not begin one.
+var jsonEscapes = regexp.MustCompile(`\\\\|\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+
+// joinSurrogates spells out the emoji and the like that JSON escapes as pairs, which YAML refuses.
+func joinSurrogates(text string) string {
+	if !strings.Contains(text, `\u`) || !json.Valid([]byte(text)) {
+		return text
+	}
+	return jsonEscapes.ReplaceAllStringFunc(text, func(escape string) string {
+		if escape != `\\` {
+			_ = json.Unmarshal([]byte(`"`+escape+`"`), &escape) // The whole text is valid.
+		}
+		return escape
+	})
 }
 
 // Parse returns the root of each document that is not empty.

@@ -75,3 +75,18 @@ func TestHugeQuantitiesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestJSONsSurrogatePairsAreRead(t *testing.T) {
+	reader := Reader{Limits: Limits{Bytes: 1000, Entries: 10, Keys: 10, Items: 10}}
+	text, err := reader.Text("f.json", strings.NewReader(`["\ud83d\ude80 \u00e9 \\ud83d\\ude80"]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	roots, err := reader.Parse("f.json", text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, want := roots[0].Content[0].Value, `🚀 é \ud83d\ude80`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -55,14 +55,11 @@ the project and the new cluster. It changes nothing.`,
 }
 
 func printConverted(ctx context.Context, a *app, o convertOptions) error {
-	input := convert.NewInput()
-	for _, path := range o.files {
-		if err := readInto(input, path, a.In); err != nil {
-			return err
-		}
+	input, err := readInput(ctx, o.files, a.In)
+	if err != nil {
+		return err
 	}
 	var target convert.Target
-	var err error
 	switch {
 	case !input.NeedsTarget():
 	case o.offline:
@@ -84,6 +81,24 @@ func printConverted(ctx context.Context, a *app, o convertOptions) error {
 	}
 	fmt.Fprintf(a.ErrOut, "Changed %d of %s.\n", result.Changed, output.Count(result.Objects, "object"))
 	return nil
+}
+
+// readInput gives way to an interrupt, as the command that feeds it may hang.
+func readInput(ctx context.Context, paths []string, stdin io.Reader) (*convert.Input, error) {
+	input, done := convert.NewInput(), make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < len(paths) && err == nil; i++ {
+			err = readInto(input, paths[i], stdin)
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return input, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 func readInto(input *convert.Input, path string, stdin io.Reader) error {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"io"
 	"strings"
 	"testing"
 
@@ -51,4 +53,17 @@ func TestConvertNeedsALoginOnlyForANodeClassAndNotOffline(t *testing.T) {
 	if spec.SubnetSelectorTerms[0] != (v1alpha1.SubnetSelectorTerm{VPC: "prod", Name: "nodes"}) || spec.Bootstrap.Family != v1alpha1.FamilyK3s {
 		t.Errorf("the NodeClass is:\n%s", result.stdout)
 	}
+}
+
+func TestConvertEndsOnAnInterruptThoughItsInputHangs(t *testing.T) {
+	w := newWorld(t)
+	ctx, interrupt := context.WithCancel(w.ctx)
+	stdin, writer := io.Pipe()
+	defer writer.Close()
+	w.ctx, w.stdin = ctx, stdin
+	go func() {
+		_, _ = io.WriteString(writer, "# The plugin has read this.\n")
+		interrupt()
+	}()
+	w.run("convert").want(exitInterrupted)
 }

@@ -131,7 +131,7 @@ func convertObject(o *object, target Target, classes map[string]bool) error {
 	case group == karpenterGroup && kind == "NodePool":
 		return convertNodePool(o, target, classes)
 	case group == karpenterGroup && kind == "NodeOverlay":
-		convertExpressions(o, o.get("spec", "requirements"), choosesAll)
+		convertOverlay(o)
 	case group == "" && kind == "Service":
 		convertService(o)
 	case kind != "CustomResourceDefinition":

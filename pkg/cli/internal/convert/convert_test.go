@@ -101,6 +101,7 @@ func TestAFileIsConvertedHoweverItIsSaved(t *testing.T) {
 	for name, files := range map[string][]string{
 		"clean":             {input},
 		"on Windows":        {"\ufeff" + strings.ReplaceAll(input, "\n", "\r\n")},
+		"with CR alone":     {strings.ReplaceAll(input, "\n", "\r")},
 		"by PowerShell":     {utf16},
 		"in two files":      {strings.TrimSpace(first), "apiVersion: karpenter.k8s.aws/v1" + rest},
 		"already converted": {want},
@@ -140,6 +141,9 @@ func TestRequirements(t *testing.T) {
 	for _, test := range []struct{ from, to, warning string }{
 		{"aws/instance-cpu In 16", "ours/instance-cpu In 16", ""},
 		{"aws/instance-cpu In 36,96", "ours/instance-cpu In 48,96", ""},
+		{"aws/instance-cpu In", "", "no list of values"},
+		{"aws/instance-memory In", "", "no list of values"},
+		{"aws/instance-cpu In sixteen", "", "unknown names"},
 		{"aws/instance-cpu Gt ${N}", "ours/instance-cpu Gt ${N}", ""},
 		{"aws/instance-cpu Gt 64", "ours/instance-cpu In 64", "--max-instance-size"},
 		{"aws/instance-memory Gt 8191", "ours/instance-memory Gt 7", ""},
@@ -276,6 +280,10 @@ func TestSelectors(t *testing.T) {
 		{"Job", "nodeSelector: {topology.kubernetes.io/zone: eu-west-1a}", "nodeSelector: {}", "no longer ask"},
 		{"Job", "nodeSelector: {topology.kubernetes.io/zone: east, karpenter.sh/capacity-type: reserved}", same, ""},
 		{"Job", "nodeSelector: {kubernetes.io/arch: arm64}", same, "No node will match"},
+		{"Job", "nodeSelector: {node.kubernetes.io/instance-type: m5.24xlarge}", "nodeSelector: {node.kubernetes.io/instance-type: 96-384}", "--max-instance-size"},
+		{"Job", "containers: [{image: 123456789012.dkr.ecr.us-east-1.amazonaws.com/web}]", same, "imagePullSecrets"},
+		{"Job", "containers: [{image: public.ecr.aws/nginx/nginx}]", same, ""},
+		{"Job", "topologySpreadConstraints: [{topologyKey: failure-domain.beta.kubernetes.io/zone}]", same, "one zone"},
 		{"Job", "containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]", same, "stay pending"},
 		{"Job", required("aws/instance-category In c; aws/instance-generation Gt 4"), required("ours/instance-memory-per-cpu In 2"), "no longer ask"},
 		{"Job", required("aws/instance-generation Gt 4"), "affinity: {nodeAffinity: {}}", "no longer ask"},
@@ -294,10 +302,25 @@ func TestSelectors(t *testing.T) {
 
 func TestAnExportLosesWhatItsClusterFilledIn(t *testing.T) {
 	const export = `{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Service",
-	"metadata": {"name": "s", "uid": "1", "resourceVersion": "2", "labels": {"on": "yes", "n": "1"}, "finalizers": ["service.k8s.aws/resources"],
+	"metadata": {"name": "s", "uid": "1", "resourceVersion": "2", "ownerReferences": [{"uid": "3"}], "labels": {"on": "yes", "n": "1"}, "finalizers": ["service.k8s.aws/resources"],
 		"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{}"}},
 	"spec": {"type": "LoadBalancer", "clusterIP": "172.20.0.9", "ports": [{"port": 80, "nodePort": 30001}]}, "status": {}}]}`
 	wantAt(t, export, `[{apiVersion: v1, kind: Service, metadata: {name: s, labels: {"on": "yes", "n": "1"}}, spec: {type: LoadBalancer, ports: [{port: 80}]}}]`, "items")
+}
+
+func TestWhatWouldFailInSilenceGetsAWarning(t *testing.T) {
+	const overlay = "{apiVersion: karpenter.sh/v1alpha1, kind: NodeOverlay, spec: {%s}}"
+	for input, want := range map[string]string{
+		fmt.Sprintf(overlay, "price: '0.05'"):                                              "not dollars",
+		fmt.Sprintf(overlay, "priceAdjustment: '-0.01'"):                                   "not dollars",
+		fmt.Sprintf(overlay, "priceAdjustment: '-10%'"):                                    "featureGates.NodeOverlay=true",
+		strings.Replace(pool("[]"), "{template:", "{replicas: 2, template:", 1):            "featureGates.StaticCapacity=true",
+		"{apiVersion: networking.k8s.io/v1, kind: Ingress, spec: {ingressClassName: alb}}": "needs AWS",
+	} {
+		if got := converted(t, input).Warnings; len(got) == 0 || !strings.Contains(got[0], want) {
+			t.Errorf("%s: the warnings are %q, want %q first", input, got, want)
+		}
+	}
 }
 
 func TestBadInputIsNamed(t *testing.T) {
@@ -305,6 +328,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"# nothing\n":                                        "holds no object",
 		"a: 1\n---\nb: [\n":                                  "f.yaml:3:",
 		class("") + "\n---\nname: x\n":                       "f.yaml:5: not a Kubernetes object",
+		class("") + "\u2028---\u2028" + class(""):            "on a line of its own",
 		"kind: {{ .Values.kind }}\n":                         "render it first",
 		strings.Repeat("k: v\n", 10_001):                     "the limit is 10000",
 		class(strings.Repeat("k: v,", 501)):                  "limit of 500 changes",

@@ -42,7 +42,7 @@ func readDocuments(reader *yamldoc.Reader, name string, in io.Reader) ([]*docume
 	if err != nil {
 		return nil, err
 	}
-	text = mask(strings.ReplaceAll(text, "\r\n", "\n"))
+	text = mask(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text))
 	roots, err := reader.Parse(name, text)
 	if err == nil && slices.ContainsFunc(roots, hasComplexKey) {
 		err = fmt.Errorf("%s has a mapping where a key should be", name)
@@ -54,11 +54,17 @@ func readDocuments(reader *yamldoc.Reader, name string, in io.Reader) ([]*docume
 		return nil, err
 	}
 	// Each document is parsed again by itself, or the library would hand comments to its neighbours.
-	documents := split(name, text)
+	documents, unparsed := split(name, text), len(roots)
 	for _, d := range documents {
 		if err := d.parse(); err != nil {
 			return nil, fmt.Errorf("%s: %w", d.source, err)
 		}
+		if d.tree != nil {
+			unparsed--
+		}
+	}
+	if unparsed > 0 {
+		return nil, fmt.Errorf("%s has a document that kubectl would not find: put --- on a line of its own before each", name)
 	}
 	return documents, nil
 }

@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,7 @@ func removeServerFields(o *object) {
 	remove(o.field, "status")
 	remove(metadata, serverMetadata...)
 	remove(metadata.get("annotations"), serverAnnotations...)
+	o.drop(metadata, warning("Its owner has another UID in the new cluster, which would delete it for that. If the owner makes it, leave it out."), metadata.get("ownerReferences"))
 	// No controller here would lift AWS's finalizers, and ours add their own.
 	finalizers := metadata.get("finalizers")
 	for _, finalizer := range finalizers.items() {
@@ -70,7 +72,11 @@ func isAWSName(name string) bool {
 
 // warnOfAWSServices names what is left of AWS in an object: an IAM role, an ALB, an EBS driver.
 func warnOfAWSServices(o *object) {
-	names := []string{o.apiVersion(), o.get("provisioner").text(), o.get("spec", "csi", "driver").text()}
+	names := []string{o.apiVersion(), o.get("provisioner").text(), o.get("spec", "csi", "driver").text(), o.get("spec", "controller").text()}
+	if class := cmp.Or(o.get("spec", "ingressClassName").text(), o.get("metadata", "annotations", "kubernetes.io/ingress.class").text()); class == "alb" {
+		o.warn("The ingress class alb is left as it is, though it needs AWS.")
+		return
+	}
 	for _, annotation := range o.get("metadata", "annotations").fields() {
 		names = append(names, annotation.name())
 	}

@@ -66,6 +66,8 @@ func translate(r requirement, forAWS bool) translation {
 func translateAWSLabel(r requirement) translation {
 	_, name, _ := strings.Cut(r.key, "/")
 	switch {
+	case len(r.values) == 0 && r.operator != exists && !r.excludes():
+		return translation{why: "The requirement on " + r.key + " has no list of values.", unreadable: true}
 	case name == "instance-cpu":
 		return translateCPUs(r)
 	case name == "instance-memory":
@@ -109,7 +111,11 @@ func translateCapacityType(r requirement, forAWS bool) translation {
 
 func translateCPUs(r requirement) translation {
 	ours := requirement{v1alpha1.LabelInstanceCPU, r.operator, r.values}
-	if numbers, ok := parseCounts(r.values); ok && r.operator == in {
+	numbers, ok := parseCounts(r.values)
+	if !ok && !slices.ContainsFunc(r.values, hasVariable) {
+		return unreadable(r, ours.key)
+	}
+	if ok && r.operator == in {
 		for i, n := range numbers {
 			numbers[i] = stepUp(cpuSteps, n)
 		}

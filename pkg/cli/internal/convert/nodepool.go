@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
@@ -34,6 +35,9 @@ func convertNodePool(o *object, target Target, classes map[string]bool) error {
 		return nil
 	}
 	o.changed = true
+	if o.get("spec", "replicas").exists() {
+		warnOfGate(o, options.StaticCapacityFeatureGate)
+	}
 	remove(ref, "apiVersion")
 	ref.set("group", scalar(v1alpha1.Group))
 	ref.set("kind", scalar(v1alpha1.Kind))
@@ -59,7 +63,7 @@ func convertRequirements(o *object, list field, forAWS bool) {
 		r := remark{t.why, t.lacking || t.unreadable}
 		var items []field
 		for _, ours := range t.nearest {
-			if len(ours.filter(offeredShapes())) == 0 && asksForMore(ours) {
+			if isTooLarge(ours) {
 				ours = largestFor(ours)
 				r = warning(fmt.Sprintf("%s asks for more than %s, the default --max-instance-size, and is lowered to that.", old.key, largest))
 			}
@@ -80,8 +84,8 @@ func convertRequirements(o *object, list field, forAWS bool) {
 	}
 }
 
-func asksForMore(r requirement) bool {
-	return r.operator == in || r.operator == gt || r.operator == gte
+func isTooLarge(r requirement) bool {
+	return (r.operator == in || r.operator == gt || r.operator == gte) && len(r.filter(offeredShapes())) == 0
 }
 
 func largestFor(r requirement) requirement {

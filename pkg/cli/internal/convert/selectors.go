@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -41,6 +42,10 @@ func convertSelectors(o *object) {
 				convertTopology(o, f, f)
 			case "requests", "limits":
 				warnOfResources(o, f)
+			case "image":
+				if registry, _, _ := strings.Cut(f.text(), "/"); strings.Contains(registry, ".dkr.ecr") {
+					o.warn("Nodes have no IAM role with which to pull from " + registry + ". Copy the images, or add imagePullSecrets.")
+				}
 			default:
 				walk(f)
 			}
@@ -62,6 +67,8 @@ func forSelector(r requirement, t translation, use selectorUse) (_ remark, stays
 		return warning(t.why + " No node will match " + r.key + " until you change it."), true
 	case use == choosesAll && !r.excludes() && (len(t.nearest) == 0 || r.key == karpv1.CapacityTypeLabelKey):
 		return warning(t.why + " It is kept, as removing it would select more nodes, so no node will match " + r.key + "."), true
+	case slices.ContainsFunc(t.nearest, isTooLarge):
+		return warning(fmt.Sprintf("%s asks for more than %s, the default --max-instance-size. No node will match until you raise that.", r.key, largest)), false
 	case len(t.nearest) == 0 && !r.excludes():
 		return warning(t.why + " The pods no longer ask for " + r.key + "."), false
 	}
@@ -130,6 +137,8 @@ func convertExpressions(o *object, list field, use selectorUse) (emptied bool) {
 	return emptied
 }
 
+var zoneKeys = []string{corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
+
 // convertTopology looks at the spread constraints or the affinity terms below f, and comments above top.
 func convertTopology(o *object, top, f field) {
 	for _, child := range slices.Concat(f.fields(), f.items()) {
@@ -143,7 +152,7 @@ func convertTopology(o *object, top, f field) {
 	switch {
 	case isAWSName(key.text()):
 		o.comment(top, warning("No node here has the topologyKey "+key.text()+"."))
-	case key.text() == corev1.LabelTopologyZone && top.name() != "podAffinity":
+	case slices.Contains(zoneKeys, key.text()) && top.name() != "podAffinity":
 		o.comment(top, warning("The rack is one zone, so pods cannot be spread over zones. Use "+v1alpha1.LabelSled+
 			" if Nodes have that label, or else "+corev1.LabelHostname+" with a NodeClass whose sledSpread.policy is Required."))
 	}

@@ -65,7 +65,7 @@ func convertService(o *object) {
 		}
 	}
 	if s.proxied {
-		o.comment(s.annotations, warning("These annotations put a proxy before the Service. The CCM's chart must allow proxies in its namespace."))
+		o.comment(s.annotations, warning("These annotations put a proxy before the Service. It gets no address unless the CCM's chart has its namespace in proxy.namespaces."))
 	}
 }
 

@@ -120,8 +120,8 @@ metadata:
   name: web
   # oxide: No equivalent.
   #   | service.beta.kubernetes.io/aws-load-balancer-cross-zone-load-balancing-enabled: "true"
-  # oxide: WARNING: These annotations put a proxy before the Service. The CCM's chart must allow
-  #   proxies in its namespace.
+  # oxide: WARNING: These annotations put a proxy before the Service. It gets no address unless the
+  #   CCM's chart has its namespace in proxy.namespaces.
   annotations:
     external-dns.alpha.kubernetes.io/hostname: shop.example.com
     # oxide: WARNING: It is internal. The CCM's --internal-ip-pools must name a pool for it.
