@@ -146,10 +146,10 @@ func TestCheckFindsTroubleWithAddresses(t *testing.T) {
 		return s
 	}
 	runTroubles(t, map[string]trouble{
-		"a Service with no node": {want: "warn services: shop/web is not ready: 0/1 nodes can serve | explain service/web", prepare: func(w *world) {
+		"a Service with no node": {want: "warn services: shop/web: 0/1 nodes can serve | the Service's Events", prepare: func(w *world) {
 			w.addService(saying(service("web"), metav1.ConditionFalse, "0/1 nodes can serve"))
 		}},
-		"a port that the CCM has closed": {want: "warn services: but ports [6443/TCP] are closed | explain service/web", prepare: func(w *world) {
+		"a port that the CCM has closed": {want: "warn services: but ports [6443/TCP] are closed | Do as the message says", prepare: func(w *world) {
 			web := service("web", w.address("web", "", w.machine(clusterID, "worker").ID))
 			web.Spec.Ports = append(web.Spec.Ports, corev1.ServicePort{Port: 6443})
 			w.addRule("https", "", "443")

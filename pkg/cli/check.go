@@ -20,7 +20,7 @@ it judges the token in their Secret rather than yours. It changes nothing.`,
 		Example: `  kubectl oxide check --project k8s
   kubectl oxide check --strict -o json`,
 		RunE: action(func(ctx context.Context) error {
-			report := check.Checker{Login: a.login, Kube: a.kube, ProxyStats: a.proxyStats, RackOptions: a.rackOptions, Now: a.clock.Now()}.Run(ctx)
+			report := check.Checker{Login: a.login, Kube: a.kube, ProxyStats: a.proxyStats, RackOptions: a.rackOptions, Clock: a.clock}.Run(ctx)
 			if err := ctx.Err(); err != nil {
 				return err
 			}

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/explain"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/status"
@@ -77,6 +78,10 @@ var podCauses = []because[*corev1.Pod]{
 		claim, _ := p.booting("a", 4)
 		claim.Status.Conditions = conditions(karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered)
 	}},
+	{explain.NotJoining, "it has not joined in over 10 minutes", func(p *planning, _ *corev1.Pod) {
+		claim, _ := p.booting("a", 4)
+		claim.Status.Conditions[0].LastTransitionTime = metav1.NewTime(p.Clock.Now().Add(-11 * time.Minute))
+	}},
 	{explain.LaunchFailed, "plans nothing while NodeClaim a is not launched: the rack is down", func(p *planning, _ *corev1.Pod) {
 		claim, _ := p.booting("a", 2)
 		claim.Status.ProviderID = ""
@@ -135,7 +140,7 @@ var podCauses = []because[*corev1.Pod]{
 	{explain.TaintNotTolerated, "taint team=a:NoSchedule", func(p *planning, _ *corev1.Pod) {
 		p.pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "team", Value: "a", Effect: corev1.TaintEffectNoSchedule}}
 	}},
-	{explain.SelectorMismatch, "In [us-east-1a], but its nodes have rack", func(_ *planning, pod *corev1.Pod) {
+	{explain.SelectorMismatch, "In [us-east-1a], but its nodes have rack. No node on the rack can have that", func(_ *planning, pod *corev1.Pod) {
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: "us-east-1a"}
 	}},
 	{explain.SelectorMismatch, "does not set that label", func(_ *planning, pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{"team": "a"} }},
@@ -149,6 +154,11 @@ var podCauses = []because[*corev1.Pod]{
 	{"OneZone", "Use topologyKey", func(p *planning, pod *corev1.Pod) {
 		p.working("a", 2)
 		p.running("twin", "a", "1")
+		avoid(pod, "twin", corev1.LabelTopologyZone)
+	}},
+	{"OneZone", "A rack is one zone. Use topologyKey", func(p *planning, pod *corev1.Pod) {
+		p.booting("a", 8)
+		p.pending("twin", "7")
 		avoid(pod, "twin", corev1.LabelTopologyZone)
 	}},
 	{explain.PodTopology, "pod affinity, key=kubernetes.io/hostname", func(_ *planning, pod *corev1.Pod) {
@@ -395,6 +405,15 @@ func TestExplainSaysThatADrainWaitsForAHandover(t *testing.T) {
 	w.run("explain", "node/a").want(exitOK, "is being removed")
 }
 
+func TestStatusPromisesNoNodeWhoseInstanceHasFailed(t *testing.T) {
+	p := newWorld(t).planning()
+	claim, _ := p.booting("a", 4)
+	p.pending("web", "3")
+	w := p.store()
+	w.must(w.Rack.ForceState(strings.TrimPrefix(claim.Status.ProviderID, "oxide://"), rack.Failed))
+	w.run("status").want(exitOK, "Pod shop/web Karpenter counts on NodeClaim a, and launches no other: its instance has failed")
+}
+
 func TestExplainSaysWhatANodePoolCanDo(t *testing.T) {
 	for _, test := range []because[*karpv1.NodePool]{
 		{explain.CanLaunch, "2 of its 3 instance types are available", func(p *planning, _ *karpv1.NodePool) { p.shortFrom = 8 }},
@@ -422,6 +441,8 @@ func TestExplainSaysWhatANodePoolCanDo(t *testing.T) {
 		})
 	}
 }
+
+const awsInternal = "service.beta.kubernetes.io/aws-load-balancer-internal"
 
 func setReady(s *corev1.Service, ready metav1.ConditionStatus, reason, message string) {
 	s.Status.Conditions = []metav1.Condition{{Type: servicespec.ReadyCondition, Status: ready, Reason: reason, Message: message}}
@@ -464,9 +485,28 @@ func TestExplainSaysWhyAServiceIsUnserved(t *testing.T) {
 			setReady(s, metav1.ConditionFalse, "NoNodeForFloatingIP", "port taken")
 			p.shortFrom, p.pending("idle", "0").Labels["k8s.oxide/placeholder-port"] = 2, "tcp-443"
 		}},
+		{explain.TooLarge, "1 excluded from load balancers; none of its pods is ready", func(p *planning, s *corev1.Service) {
+			setReady(s, metav1.ConditionFalse, "NoNodeForFloatingIP", "1 excluded from load balancers")
+			p.pending("web", "50")
+		}},
 		{explain.NoEndpoints, "its selector matches no pod", func(_ *planning, s *corev1.Service) { serve(s) }},
 		{explain.Serving, "198.18.0.2, served by node a", func(p *planning, s *corev1.Service) {
 			serve(s)
+			p.with(endpointsOf(s))
+		}},
+		{"AddressNotInternal", "keeps 198.18.0.2. Set", func(p *planning, s *corev1.Service) {
+			serve(s)
+			s.Annotations[awsInternal] = "true"
+			p.with(endpointsOf(s), p.event(s, "oxide", "AddressNotInternal", "The Service keeps 198.18.0.2. Set it.", time.Minute))
+		}},
+		{explain.Serving, "served by node a", func(p *planning, s *corev1.Service) {
+			serve(s)
+			s.Annotations[awsInternal], s.Annotations[string(servicespec.Internal)] = "true", "false"
+			p.with(endpointsOf(s), p.event(s, "oxide", "AddressNotInternal", "The Service keeps 198.18.0.2. Set it.", time.Minute))
+		}},
+		{explain.PartlyServed, "is served by node a, but the Secret web is missing", func(p *planning, s *corev1.Service) {
+			serve(s)
+			s.Status.Conditions[0].Message += ", but the Secret web is missing"
 			p.with(endpointsOf(s))
 		}},
 		{"FirewallClosed", "no rule lets TCP/443 in. Add one.", func(p *planning, s *corev1.Service) {

@@ -9,7 +9,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -166,27 +165,18 @@ func (f *facts) omni() []Finding {
 
 func (f *facts) services() []Finding {
 	found := findings{check: "services"}
-	if len(f.Services) == 0 {
+	if len(f.Services)+len(f.waiting.services) == 0 {
 		return one(found.check, Skipped, "", "there is no LoadBalancer Service yet")
 	}
 	for i := range f.Services {
 		service := &f.Services[i]
-		_, err := servicespec.Parse(service)
-		if err != nil {
+		if _, err := servicespec.Parse(service); err != nil {
 			found.add(Failure, "Correct the Service. Until then the CCM changes none of its addresses.", "Service %s: %v", cluster.Name(service), err)
 		}
-		conflicts := f.HostPortConflicts(service)
-		for _, conflict := range conflicts {
+		for _, conflict := range f.HostPortConflicts(service) {
 			found.add(Failure, "Give the Service another port or a routed address, or let it select that DaemonSet's pods.", "Service %s is not served, and %s", cluster.Name(service), conflict)
 		}
-		fix := fmt.Sprintf("See `kubectl oxide explain service/%s --namespace %s`.", service.Name, service.Namespace)
-		switch ready := meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition); {
-		case ready == nil || err != nil || len(conflicts) > 0:
-		case ready.Status == metav1.ConditionFalse:
-			found.add(Warning, fix, "Service %s is not ready: %s", cluster.Name(service), ready.Message)
-		case servicespec.Shortfall(ready.Message) != "":
-			found.add(Warning, fix, "Service %s is %s", cluster.Name(service), ready.Message)
-		}
 	}
+	found.all = append(found.all, f.waiting.services...)
 	return found.orOK("%s with valid settings", output.Count(len(f.Services), "LoadBalancer Service"))
 }

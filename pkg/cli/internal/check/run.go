@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
@@ -23,7 +24,7 @@ type Checker struct {
 	Kube        func() (client.Client, error)
 	ProxyStats  proxies.Stats
 	RackOptions []oxide.Option
-	Now         time.Time
+	Clock       clock.Clock
 }
 
 // facts is what has been read. A part that could not be read is empty.
@@ -39,6 +40,7 @@ type facts struct {
 	karpenter  karpenterFacts
 	proxies    []proxies.Proxy
 	proxiesErr error
+	waiting    waiting
 	// providerTooOld is set if the provider cannot heed a pause.
 	providerTooOld bool
 }
@@ -46,7 +48,7 @@ type facts struct {
 // Run makes the checks.
 func (c Checker) Run(ctx context.Context) Report {
 	var report Report
-	f := facts{now: c.Now}
+	f := facts{now: c.Clock.Now()}
 	clusterErr := c.readCluster(ctx, &f)
 	projectRead := c.checkRack(ctx, &f, &report)
 	if clusterErr != nil {
@@ -54,7 +56,7 @@ func (c Checker) Run(ctx context.Context) Report {
 		return report
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), addressCheck{&f}.serviceProxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
-	report.add(f.nodePools(), f.features(), f.ipv6(), judgeProxies(f.proxies, f.proxiesErr))
+	report.add(f.nodePools(), f.features(), f.ipv6(), f.waiting.pods, judgeProxies(f.proxies, f.proxiesErr))
 	report.add(f.pause(), f.breakers(), f.launchHalts(), f.heldNodes(), f.dataDisks(projectRead))
 	return report
 }
@@ -70,6 +72,7 @@ func (c Checker) readCluster(ctx context.Context, f *facts) error {
 	f.events, f.eventsErr = cluster.ReadEvents(ctx, kube)
 	f.providerTooOld = pausing.IsTooOld(ctx, kube, f.installed.Provider)
 	f.karpenter = readKarpenter(ctx, kube)
+	f.waiting = readWaiting(ctx, kube, f.installed, c.Clock)
 	f.Cluster, err = cluster.Read(ctx, kube)
 	f.proxies, f.proxiesErr = proxies.Read(ctx, kube, c.ProxyStats, "", f.Services)
 	return err
@@ -146,7 +149,7 @@ func (c Checker) token(ctx context.Context, l login.Login, writesFirewall bool, 
 		refused[0].Fix += replace
 		return refused
 	}
-	all := Token(ctx, rack, l.Source, writesFirewall, c.Now)
+	all := Token(ctx, rack, l.Source, writesFirewall, c.Clock.Now())
 	for i := range all {
 		if all[i].Fix == renewToken {
 			all[i].Fix += replace

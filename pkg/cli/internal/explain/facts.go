@@ -24,6 +24,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/dryrun"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/proxies"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
 )
 
@@ -150,7 +151,7 @@ func (f *Facts) Claim(claim *karpv1.NodeClaim) (Reason, bool) {
 	case !launched.IsTrue():
 		return because(LaunchFailed, "is not launched: %s", launched.Message), true
 	case !registered.IsTrue():
-		return f.joining(claim), true
+		return f.joining(claim, launched.LastTransitionTime.Time), true
 	case initialized.IsTrue():
 		return Reason{}, false
 	case f.Now.Sub(registered.LastTransitionTime.Time) < initializing:
@@ -160,13 +161,23 @@ func (f *Facts) Claim(claim *karpv1.NodeClaim) (Reason, bool) {
 		fix("See that the CCM and the CNI run, and remove from the NodePool's startupTaints any that nothing lifts."), true
 }
 
-func (f *Facts) joining(claim *karpv1.NodeClaim) Reason {
+// booting is how long a guest may take to join before it is no longer promised.
+const booting = 10 * time.Minute
+
+func (f *Facts) joining(claim *karpv1.NodeClaim, launched time.Time) Reason {
+	const fix = "Read the instance's serial console. The provider replaces it by itself."
+	if !launched.IsZero() && f.Now.Sub(launched) > booting {
+		return because(NotJoining, "it has not joined in over %.0f minutes", booting.Minutes()).fix(fix)
+	}
 	if f.Inventory == nil {
 		return because(Joining, "is launched, and has not joined yet")
 	}
 	instance, found := f.Inventory.InstanceOfNode("", claim.Status.ProviderID)
-	if !found {
+	switch {
+	case !found:
 		return because(NotJoining, "its instance is not in the project")
+	case instance.State == oxide.Failed:
+		return because(NotJoining, "its instance has failed").fix(fix)
 	}
 	return because(Joining, "its instance is %s, and has not joined yet", instance.State)
 }

@@ -162,6 +162,9 @@ func (f fit) unselected(ctx context.Context, err error) Reason {
 		fix("Loosen the pod's node selector or affinity.")
 }
 
+// rackWide are the labels that have one value on every node of a rack.
+var rackWide = []string{corev1.LabelArchStable, corev1.LabelOSStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion}
+
 // selectorMismatch names a requirement of the pod that the NodePool's template rules out, or else all the given types do.
 func (f fit) selectorMismatch(types karpcloud.InstanceTypes) (Reason, bool) {
 	template, wanted := karpscheduling.NewNodeClaimTemplate(f.pool).Requirements, scheduling.NewStrictPodRequirements(f.pod)
@@ -181,6 +184,9 @@ func (f fit) selectorMismatch(types karpcloud.InstanceTypes) (Reason, bool) {
 		case len(values) > 0:
 			reason.Message += "its nodes have " + output.Some(values)
 			reason.Fix = "Require one of those, or add a NodePool that has the value."
+			if slices.Contains(rackWide, key) || key == karpv1.CapacityTypeLabelKey && wanted[key].Has(karpv1.CapacityTypeSpot) {
+				reason.Fix = "No node on the rack can have that. Change or remove the requirement."
+			}
 		case template.Has(key):
 			reason.Message += "it requires " + template[key].String()
 			reason.Fix = "Change one of the two."

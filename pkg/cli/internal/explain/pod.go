@@ -160,7 +160,7 @@ func (p *Pods) byKarpenter(ctx context.Context, pod *corev1.Pod) Explanation {
 	if placement.Existing == nil {
 		for _, problem := range round.Topology.Problems(pod) {
 			if problem.Blocks || (problem.Reason == topology.ReasonSledNotChosen && placement.New == nil) {
-				return Explanation{Reason: told(Cause(problem.Reason), problem.Message)}
+				return Explanation{Reason: OfTopology(problem)}
 			}
 		}
 	}
@@ -177,10 +177,22 @@ func (p *Pods) byKarpenter(ctx context.Context, pod *corev1.Pod) Explanation {
 	}
 	key := likeness(pod)
 	if _, known := p.alike[key]; !known {
-		p.alike[key] = p.unplaced(ctx, round, round.Topology.ForPlanning(pod))
+		p.alike[key] = withSledForm(p.unplaced(ctx, round, round.Topology.ForPlanning(pod)), round.Topology.Problems(pod))
 	}
 	return p.alike[key]
 }
+
+// withSledForm is for a zone that is taken by a pod whose node is still booting, which only the scheduler's run shows.
+func withSledForm(e Explanation, problems []topology.Problem) Explanation {
+	i := slices.IndexFunc(problems, func(problem topology.Problem) bool { return problem.Reason == topology.ReasonOneZone })
+	if i >= 0 && e.Cause == PodTopology && strings.Contains(e.Message, "key="+corev1.LabelTopologyZone) {
+		e.Cause, e.Fix = topology.ReasonOneZone, "A rack is one zone. "+OfTopology(problems[i]).Fix
+	}
+	return e
+}
+
+// OfTopology is the reason of a pod whose constraint on zones or sleds cannot work.
+func OfTopology(problem topology.Problem) Reason { return told(Cause(problem.Reason), problem.Message) }
 
 // likeness is all of a pod that scheduling looks at. A controller stands for its labels, some of which differ for each pod.
 func likeness(pod *corev1.Pod) string {

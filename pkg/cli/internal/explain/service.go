@@ -27,6 +27,7 @@ const (
 	CCMNotRunning   Cause = "CCMNotRunning"
 	AwaitsCCM       Cause = "AwaitsCCM"
 	NoEndpoints     Cause = "NoEndpoints"
+	PartlyServed    Cause = "PartlyServed"
 	Serving         Cause = "Serving"
 )
 
@@ -56,7 +57,8 @@ func (s Services) Unserved(ctx context.Context, service *corev1.Service) (Reason
 		return Reason{}, false
 	case !servicespec.IsOurs(service):
 		return because(OtherClass, "has the loadBalancerClass %s, so the CCM leaves it to another controller, which has given it no address", *service.Spec.LoadBalancerClass).
-			fix("Install that controller, or create the Service again without spec.loadBalancerClass, which cannot be edited."), !addressed
+			fix("Install that controller, or create the Service again without spec.loadBalancerClass, which cannot be edited. " +
+				"`kubectl oxide convert` rewrites one for AWS, and keeps it internal if it was."), !addressed
 	case service.DeletionTimestamp != nil:
 		return s.beingRemoved(service), true
 	case addressed && (ready == nil || ready.Status == metav1.ConditionTrue):
@@ -100,6 +102,9 @@ func (s Services) notReady(ctx context.Context, service *corev1.Service, ready *
 		return proxy
 	}
 	reason := Reason{Cause(ready.Reason), ready.Message, conditionFixes[Cause(ready.Reason)]}
+	if strings.Contains(ready.Message, "--internal-ip-pools names no pool") {
+		return reason.fix("Name one in the values of the CCM's chart, as flags: {internal-ip-pools: NAME}. If the silo has no private pool, ask the rack's operator.")
+	}
 	if conflicts := s.HostPortConflicts(service); len(conflicts) > 0 {
 		reason.Message += "; " + strings.Join(conflicts, "; ")
 		return reason.fix("Use another port, a routed address, or let the Service select that DaemonSet's pods.")
@@ -115,6 +120,10 @@ func (s Services) notReady(ctx context.Context, service *corev1.Service, ready *
 	}
 	if pod := s.pendingPlaceholder(ctx, service); pod != nil {
 		return s.pods.Explain(ctx, pod).after("%s; the CCM has asked for another node with pod %s: ", ready.Message, cluster.Name(pod))
+	}
+	// A cluster's first node comes for a pod.
+	if none, found := s.noEndpoints(ctx, service); found && none.Cause != NoEndpoints && len(s.NodeClaims) == 0 {
+		return none.after("%s; ", ready.Message)
 	}
 	return reason
 }
@@ -157,6 +166,21 @@ func (s Services) noEndpoints(ctx context.Context, service *corev1.Service) (Rea
 	return first.after("none of its pods is ready; pod %s: ", first.Name), true
 }
 
+// Shortfall says how a Service that has an address is not served as it asks.
+func (s Services) Shortfall(service *corev1.Service) (Reason, bool) {
+	// The Event outlasts the edit that answers it.
+	if spec, _ := servicespec.Parse(service); spec.ForeignInternal != "" {
+		if warning, found := s.recentWarning(service.UID, "AddressNotInternal"); found {
+			return warning, true
+		}
+	}
+	ready := meta.FindStatusCondition(service.Status.Conditions, servicespec.ReadyCondition)
+	if ready == nil || ready.Status != metav1.ConditionTrue || servicespec.Shortfall(ready.Message) == "" {
+		return Reason{}, false
+	}
+	return told(PartlyServed, ready.Message).after("is "), true
+}
+
 // served looks for what keeps traffic from a Service that lacks no address.
 func (s Services) served(ctx context.Context, service *corev1.Service) Reason {
 	switch {
@@ -177,6 +201,9 @@ func (s Services) served(ctx context.Context, service *corev1.Service) Reason {
 	}
 	if reason, faulty := s.proxyFault(ctx, service); faulty {
 		return reason
+	}
+	if shortfall, found := s.Shortfall(service); found {
+		return shortfall
 	}
 	if none, found := s.noEndpoints(ctx, service); found {
 		return none
