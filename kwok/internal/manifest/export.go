@@ -40,7 +40,12 @@ func ReadCluster(ctx context.Context, kube client.Reader) (Export, error) {
 		}
 		all = append(all, objects...)
 	}
+	volumes, err := list(ctx, kube, kind{"", "v1", "PersistentVolume", false})
+	if err != nil {
+		return Export{}, err
+	}
 	var export Export
+	all, export.Notes = provisionAfresh(append(all, volumes...))
 	for _, o := range all {
 		if o.whySkipped(present) != "" {
 			continue
@@ -52,9 +57,8 @@ func ReadCluster(ctx context.Context, kube client.Reader) (Export, error) {
 		redact(o)
 		export.Objects = append(export.Objects, o)
 	}
-	volumes, err := list(ctx, kube, kind{"", "v1", "PersistentVolume", false})
 	export.LocalStorageClasses = localClasses(volumes, Set{Objects: export.Objects})
-	return export, err
+	return export, nil
 }
 
 // list returns nothing for a kind whose CRD is not installed.
@@ -84,7 +88,7 @@ func list(ctx context.Context, kube client.Reader, k kind) ([]Object, error) {
 func localClasses(volumes []Object, set Set) []string {
 	var classes []string
 	for _, volume := range volumes {
-		if volume.text("spec", "local", "path")+volume.text("spec", "hostPath", "path") != "" {
+		if volume.text("spec", "local", "path")+volume.text("spec", "hostPath", "path") != "" && !volume.isDiskVolume() {
 			classes = append(classes, volume.text("spec", "storageClassName"))
 		}
 	}

@@ -27,6 +27,7 @@ var kinds = []kind{
 	{"", "v1", "Namespace", false},
 	{"scheduling.k8s.io", "v1", "PriorityClass", false},
 	{"node.k8s.io", "v1", "RuntimeClass", false},
+	{"storage.k8s.io", "v1", "StorageClass", false},
 	{"", "v1", "ConfigMap", true},
 	{"", "v1", "LimitRange", true},
 	{"", "v1", "ResourceQuota", true},
@@ -57,13 +58,13 @@ var reasons = map[string]string{
 	"Node":                    "declare fixed nodes in the rack file",
 	"NodeClaim":               "Karpenter makes its own",
 	"PersistentVolume":        "every claim gets a volume of its own",
-	"StorageClass":            "every claim gets a volume of its own",
+	"StorageClass":            "its provisioner does not run here: every claim gets a volume of its own",
 }
 
 // applyOrder returns the index of the object's kind in kinds, or -1 if it is not applied.
 func (o Object) applyOrder() int {
 	gvk := o.GroupVersionKind()
-	if gvk.Kind == "ConfigMap" && o.GetName() != pauseName {
+	if gvk.Kind == "ConfigMap" && o.GetName() != pauseName || gvk.Kind == "StorageClass" && !o.isDiskClass() {
 		return -1
 	}
 	return slices.IndexFunc(kinds, func(k kind) bool { return k.group == gvk.Group && k.name == gvk.Kind })
@@ -79,6 +80,7 @@ func filter(all []Object) (Set, error) {
 		present[o.String()] = o.applyOrder() >= 0
 	}
 	var set Set
+	all, set.Notes = provisionAfresh(all)
 	sources := map[string]string{}
 	for _, o := range all {
 		if reason := o.whySkipped(present); reason != "" {
@@ -110,7 +112,7 @@ func filter(all []Object) (Set, error) {
 // checkSpelling refuses a near miss of a kind that matters, which would otherwise be skipped as unknown.
 func checkSpelling(gvk schema.GroupVersionKind) error {
 	for _, k := range kinds {
-		if k.name != "ConfigMap" && strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
+		if k.name != "ConfigMap" && gvk.Kind != "StorageClass" && strings.EqualFold(k.name, gvk.Kind) && (k.group == gvk.Group || !strings.Contains(gvk.Group, ".")) {
 			return fmt.Errorf("%s %s is not a kind: it is %s, in the API group %q", gvk.GroupVersion(), gvk.Kind, k.name, k.group)
 		}
 	}

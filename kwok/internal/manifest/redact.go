@@ -26,7 +26,7 @@ var (
 
 	annotationPrefixes = []string{"karpenter.sh/", "k8s.oxide/", "oxide.computer/"}
 	annotationKeys     = []string{
-		corev1.AnnotationLoadBalancerSourceRangesKey, corev1.PodDeletionCost, guest.RunTimeAnnotation,
+		corev1.AnnotationLoadBalancerSourceRangesKey, corev1.PodDeletionCost, guest.RunTimeAnnotation, defaultClassAnnotation,
 		// Other clouds' ways to say that a load balancer is internal.
 		"service.beta.kubernetes.io/aws-load-balancer-internal", "service.beta.kubernetes.io/aws-load-balancer-scheme",
 		"service.beta.kubernetes.io/azure-load-balancer-internal", "service.beta.kubernetes.io/oci-load-balancer-internal",

@@ -56,11 +56,12 @@ type Disk struct {
 // Fate is where a data disk is at the end.
 type Fate string
 
-// A kept disk has outlived its node.
+// A kept disk has outlived its node. A deleted one is a volume's, and has gone by its reclaim policy.
 const (
 	DiskAttached Fate = "attached"
 	DiskKept     Fate = "kept"
 	DiskLost     Fate = "lost"
+	DiskDeleted  Fate = "deleted"
 )
 
 // Disks is the data disks of a run.

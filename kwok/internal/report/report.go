@@ -34,6 +34,7 @@ type Report struct {
 	NodesDown     []Downtime `json:"nodesDown"`
 	WorkloadsDown []Downtime `json:"workloadsDown"`
 	DataDisks     Disks      `json:"dataDisks"`
+	Volumes       Volumes    `json:"volumes"`
 	Requests      []Count    `json:"requestsByOperation"`
 	Warnings      []Warning  `json:"warnings"`
 	Steps         []Step     `json:"steps"`

@@ -25,7 +25,7 @@ func TestPageKeepsUsersTextAsTextAndLoadsNothing(t *testing.T) {
 		Skipped: []Skipped{{text, text, []string{text}}}, DataDisks: Disks{{text, text, DiskLost, 1, text}, {text, text, DiskKept, 0, ""}},
 	}
 	r.NodesDown = []Downtime{{Name: text, Outages: []Outage{{1, 2, 0, 1}}}}
-	r.WorkloadsDown = r.NodesDown
+	r.WorkloadsDown, r.Volumes = r.NodesDown, Volumes{{Claim: text, ReclaimPolicy: text, Cause: text, Moves: []Move{{1, text, text, 1}}}}
 	if found := regexp.MustCompile(`<script|<link|<img|src="|href=|url\(|ZgotmplZ`).FindString(render(t, r.WriteHTML)); found != "" {
 		t.Errorf("the page has %q", found)
 	}
@@ -57,12 +57,13 @@ func TestEveryFormSaysWhatWasDownAndLost(t *testing.T) {
 		DataDisks:     Disks{{"data-a", "node-a", DiskLost, 14, "its sled was expunged"}, {Name: "data-b", Fate: DiskAttached}},
 		Addresses:     []Address{{Service: "ns/dns", Number: 2, SharedKey: "dns", IP: "192.0.2.1", Type: "Routed"}},
 		Switch:        []SwitchTable{{"IPv4 NAT entries", 1024, 900, 31, 12}},
+		Volumes:       Volumes{{Claim: "ns/wal", Moves: []Move{{9, "a", "b", 7.7}}, PodWaiting: 5.5, Fate: DiskLost, LostAt: 20, Cause: "its disk went"}},
 	}
 	words := []string{"node-a", "4.1s", "6.3s", "1 removed", "7 of 9 up", "1 attached", "1 lost", "data-a", "at 14s: its sled was expunged",
-		"ns/dns #2", "192.0.2.1, routed, shared as dns", "IPv4 NAT entries", "others hold 900"}
+		"ns/dns #2", "192.0.2.1, routed, shared as dns", "IPv4 NAT entries", "others hold 900", "ns/wal", "7.7s", "waited 5.5s", "at 20s its disk went"}
 	for got, wants := range map[string][]string{
 		render(t, r.WriteSummary): words, render(t, r.WriteHTML): words,
-		render(t, r.WriteJSON): {`"longestDownSeconds": 4.1`, `"totalDownSeconds": 6.3`, `"fewestUp": 7`, `"fate": "lost"`, `"lostAtSeconds": 14`, `"service": "ns/dns"`, `"peak": 31`},
+		render(t, r.WriteJSON): {`"longestDownSeconds": 4.1`, `"totalDownSeconds": 6.3`, `"fewestUp": 7`, `"fate": "lost"`, `"lostAtSeconds": 14`, `"service": "ns/dns"`, `"peak": 31`, `"podDownSeconds": 7.7`},
 	} {
 		for _, want := range wants {
 			if !strings.Contains(got, want) {

@@ -16,8 +16,7 @@ import (
 func (s *Scenario) Inputs() *report.Report {
 	r := &report.Report{Name: s.Name, Description: s.Description, Assumptions: s.rackAssumptions()}
 	r.Assumptions = append(r.Assumptions,
-		"Pods start and stop at once, use exactly what they request, and finish only if they are given a run time. "+
-			"Volume claims bind at once and take no quota.",
+		"Pods start and stop at once, use exactly what they request, and finish only if they are given a run time. "+s.classes.assumption(),
 		fmt.Sprintf("The cluster has settled after %s without change, or %s while something is unfinished; the run ends after %s at most. "+
 			"It is looked at every %s, so anything shorter may go unseen.", s.Settle, max(s.Settle, s.patience()), s.Timeout, pollInterval),
 		fmt.Sprintf("The provider runs with %s, and the cloud controller manager with %s. Their times are those of this machine.",
@@ -62,6 +61,13 @@ func (s *Scenario) sledAssumptions() []string {
 		lines = append(lines, "The rack notices a lost sled at once. A real one may take 30s, which adds to waits and downtime.")
 	}
 	return lines
+}
+
+func (c storageClasses) assumption() string {
+	if len(c.disk) == 0 {
+		return "Volume claims bind at once and take no quota."
+	}
+	return "A claim of the class " + strings.Join(c.disk, " or ") + " gets a new disk from the provider, which takes quota. Other claims bind at once and take none."
 }
 
 func settings(args []string) string {

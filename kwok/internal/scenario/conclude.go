@@ -26,7 +26,7 @@ func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error
 	result.LongestWait, result.Launched = report.ToSeconds(t.longestWait), len(t.launched)
 	result.Addresses, result.Steps, result.Samples = t.addresses.all, t.steps, t.allSamples()
 	result.NodesDown, result.WorkloadsDown, result.DataDisks = t.nodes.worstFirst(), t.workloads.worstFirst(), t.disks.sorted()
-	result.Switch = t.switchUse.used()
+	result.Switch, result.Volumes = t.switchUse.used(), t.volumes.sorted()
 	result.Shapes, result.Requests = shapes(r.view.rack.Instances), byOperation(r.cluster.Rack.Requests())
 	result.Assumptions = append(result.Assumptions, allocatables(r.view.nodes.Items)...)
 	if version, err := r.cluster.Clientset.Discovery().ServerVersion(); err == nil {
@@ -43,13 +43,24 @@ func (r *run) conclude(ctx context.Context, settled bool) (*report.Report, error
 		if o.leaks, err = r.tearDown(ctx); err != nil {
 			return nil, err
 		}
+		result.Volumes = withLosses(result.Volumes, t.volumes.sorted())
 	}
-	result.Checks = append(r.Expect.orDefault().judge(o), t.switchUse.overflows()...)
+	result.Checks = slices.Concat(r.Expect.orDefault().judge(o), t.volumes.checks(), t.switchUse.overflows())
 	if !settled {
 		result.Checks = append(result.Checks, report.Check{Name: "timeout", Want: r.Timeout.String(), Got: "the steps were not done, or the cluster never settled"})
 	}
 	result.Passed = !slices.ContainsFunc(result.Checks, func(check report.Check) bool { return !check.Met })
 	return result, nil
+}
+
+// withLosses adds to the volumes as the run left them only what the teardown has lost.
+func withLosses(final, tornDown report.Volumes) report.Volumes {
+	for _, lost := range tornDown.With(report.DiskLost) {
+		if i := slices.IndexFunc(final, func(v report.Volume) bool { return v.Name == lost.Name }); i >= 0 {
+			final[i].Fate, final[i].LostAt, final[i].Cause = lost.Fate, lost.LostAt, lost.Cause
+		}
+	}
+	return final
 }
 
 // tearDown deletes the workloads, Services and NodePools, and returns what the rack does not get back.
@@ -71,27 +82,32 @@ func (r *run) tearDown(ctx context.Context) ([]string, error) {
 		}
 	}
 	// Patience is for each object to go, however many there are. A minute is the least that a drain may need.
-	left, lastGone := r.leaks(ctx), r.elapsed()
-	for len(left) > 0 && r.elapsed()-lastGone < max(r.patience(), time.Minute) {
+	var left []string
+	for lastChange := r.elapsed(); r.elapsed()-lastChange < max(r.patience(), time.Minute); {
 		if err := r.poll(ctx); err != nil {
 			return nil, err
 		}
-		if now := r.leaks(ctx); len(now) < len(left) {
-			left, lastGone = now, r.elapsed()
+		r.timeline.volumes.record(report.ToSeconds(r.elapsed()), r.view)
+		now := r.leaks(ctx)
+		if len(now) == 0 {
+			return nil, nil
+		} else if left == nil || len(now) < len(left) {
+			left, lastChange = now, r.elapsed()
 		}
 	}
 	return r.leaks(ctx), nil
 }
 
-// leaks leaves out what is kept on purpose: the addresses of Services that ask for it, and the disks that the provider
-// has listed for a person to delete.
+// leaks leaves out what is kept on purpose: the addresses of Services that ask for it, the disks that the provider
+// has listed for a person to delete, and those of volumes that have a claim or the policy Retain.
 func (r *run) leaks(ctx context.Context) []string {
 	left := r.cluster.Rack.Leftovers()
 	var kept corev1.ConfigMap
 	// Without the list, every disk counts as leaked.
 	_ = r.cluster.Client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: keptDisksName}, &kept)
 	for _, disk := range r.view.rack.Disks {
-		if _, listed := kept.Data[disk.ID]; listed {
+		volume := r.timeline.volumes[disk.ID]
+		if _, listed := kept.Data[disk.ID]; listed || volume != nil && volume.owed {
 			left = slices.DeleteFunc(left, func(name string) bool { return name == "disk "+disk.Name })
 		}
 	}

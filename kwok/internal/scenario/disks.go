@@ -25,8 +25,8 @@ type dataDisk struct {
 	used, drained bool
 }
 
-func (t dataDisks) record(at report.Seconds, v *view, nodes map[string]health) {
-	t.discover(v, nodes)
+func (t dataDisks) record(at report.Seconds, v *view, nodes map[string]health, persistent volumes) {
+	t.discover(v, nodes, persistent)
 	if len(t) == 0 {
 		return
 	}
@@ -58,13 +58,13 @@ func (d *dataDisk) lose(at report.Seconds, cause string) {
 	d.Fate, d.LostAt, d.Cause = report.DiskLost, at, cause
 }
 
-func (t dataDisks) discover(v *view, nodes map[string]health) {
+func (t dataDisks) discover(v *view, nodes map[string]health, persistent volumes) {
 	declared := v.declaredDisks()
 	for _, instance := range v.rack.Instances {
 		specs := declared["oxide://"+instance.ID]
 		for i, disk := range instance.Disks {
 			// The boot disk comes first, and then the NodeClass's in its order.
-			if i == 0 || nodes[instance.ID].up == 0 || t[disk.ID] != nil {
+			if i == 0 || nodes[instance.ID].up == 0 || t[disk.ID] != nil || persistent[disk.ID] != nil {
 				continue
 			}
 			if i > len(specs) || !specs[i-1].Scratch && !specs[i-1].KubeletStorage {

@@ -59,6 +59,7 @@ type outcome struct {
 	longestWaiter string
 	addresses     []report.Address
 	disks         report.Disks
+	volumes       report.Volumes
 	leaks         []string
 }
 
@@ -108,11 +109,12 @@ func (e expect) judge(o outcome) []report.Check {
 }
 
 func (o outcome) disksSurvived() (met bool, got string) {
-	if len(o.disks) == 0 {
+	all := len(o.disks) + len(o.volumes)
+	if all == 0 {
 		return false, "no node ever had a data disk that is not scratch"
 	}
-	lost := o.disks.With(report.DiskLost)
-	return len(lost) == 0, fmt.Sprintf("%d of %d data disks lost", len(lost), len(o.disks))
+	lost := len(o.disks.With(report.DiskLost)) + len(o.volumes.With(report.DiskLost))
+	return lost == 0, fmt.Sprintf("%d of %d data disks lost", lost, all)
 }
 
 func (o outcome) podsRanWithin(limit time.Duration) (met bool, got string) {

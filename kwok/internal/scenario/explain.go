@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/guest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/internal/report"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 )
@@ -68,14 +69,14 @@ func (d *diagnosis) explain(waiting []waitingPod) []report.Pending {
 
 func (d *diagnosis) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 	if pod.Spec.NodeName != "" {
-		return []string{fmt.Sprintf("Its node %s is down or has not started it.", pod.Spec.NodeName)}
+		return append([]string{fmt.Sprintf("Its node %s is down or has not started it.", pod.Spec.NodeName)}, d.volumeProblems(pod)...)
 	}
-	var reasons []string
+	reasons := d.volumeProblems(pod)
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
 	case owner != nil && owner.Kind == "DaemonSet":
-		reasons = []string{"It belongs to one node, so a new one would not help."}
+		reasons = append(reasons, "It belongs to one node, so a new one would not help.")
 	case len(pod.Spec.SchedulingGates) == 0:
-		reasons = d.whyNoNewNode(pod, karpenterSays)
+		reasons = append(reasons, d.whyNoNewNode(pod, karpenterSays)...)
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Message != "" {
@@ -88,6 +89,21 @@ func (d *diagnosis) whyPending(pod *corev1.Pod, karpenterSays string) []string {
 		return []string{fmt.Sprintf("The scheduler %s has not looked at it.", pod.Spec.SchedulerName)}
 	}
 	return reasons
+}
+
+// volumeProblems returns the last warning about each of a pod's unbound claims, and about its own use of volumes.
+func (d *diagnosis) volumeProblems(pod *corev1.Pod) []string {
+	unbound, last := map[types.UID]bool{}, map[types.UID]string{}
+	for _, claim := range d.volumeClaims.Items {
+		unbound[claim.UID] = claim.Spec.VolumeName == "" && claim.Namespace == pod.Namespace && slices.Contains(guest.ClaimNames(pod), claim.Name)
+	}
+	for _, event := range d.events.Items {
+		about := event.InvolvedObject.UID
+		if unbound[about] || about == pod.UID && (event.Reason == "FailedMount" || strings.HasPrefix(event.Reason, "Volume")) {
+			last[about] = "Volumes: " + event.Message
+		}
+	}
+	return slices.Compact(slices.Sorted(maps.Values(last)))
 }
 
 // whyNoNewNode speaks only of the NodePools that the pod could use. The troubles of others are not its own.
@@ -170,12 +186,12 @@ func falseConditions(object string, conditions []status.Condition) []string {
 	return problems
 }
 
-// warnings sums up what was said about nodes and addresses. Pods have their say under pending.
+// warnings sums up what was said about nodes, addresses and volumes. Pods have their say under pending.
 func (d *diagnosis) warnings() []report.Warning {
 	byReason := map[string]report.Warning{}
 	for _, event := range d.events.Items {
 		about := event.InvolvedObject
-		if slices.Contains([]string{"NodePool", "NodeClaim", "OxideNodeClass", "Service"}, about.Kind) {
+		if slices.Contains([]string{"NodePool", "NodeClaim", "OxideNodeClass", "Service", "PersistentVolumeClaim", "PersistentVolume"}, about.Kind) {
 			byReason[event.Reason] = report.Warning{
 				Reason: event.Reason, Count: byReason[event.Reason].Count + max(1, int(event.Count)),
 				Object: about.Kind + " " + about.Name, Message: event.Message,

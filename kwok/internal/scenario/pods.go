@@ -52,7 +52,7 @@ func (v *view) summarizePods() podSummary {
 		case onDeadNode && owner != nil && owner.Kind == "DaemonSet":
 			// It has no purpose without its node, and lingers for a minute after that is removed.
 			continue
-		case pod.Status.Phase == corev1.PodRunning && !onDeadNode:
+		case hasStarted(pod) && !onDeadNode:
 			pods.addRunning(pod, owner)
 		default:
 			pods.waiting = append(pods.waiting, waitingPod{pod.UID, pod.Namespace + "/" + pod.Name, 1, pod})
@@ -61,6 +61,12 @@ func (v *view) summarizePods() podSummary {
 	}
 	pods.waiting = append(pods.waiting, v.missingPods(owned, succeeded)...)
 	return pods
+}
+
+// hasStarted is false of a pod that cannot mount its volumes after a reboot, although its phase is still Running.
+func hasStarted(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodRunning &&
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Waiting != nil })
 }
 
 func (s *podSummary) addRunning(pod *corev1.Pod, owner *metav1.OwnerReference) {

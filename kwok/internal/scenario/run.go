@@ -167,7 +167,7 @@ func (r *run) watch(ctx context.Context) error {
 	}
 	r.timeline.record(r.elapsed(), r.view, r.cluster.Rack.Requests())
 	r.showProgress()
-	return errors.Join(bindClaims(ctx, r.cluster.Client, r.view.volumeClaims.Items, r.LocalStorageClasses), r.undoWhatIsDue())
+	return errors.Join(bindClaims(ctx, r.cluster.Client, r.view.volumeClaims.Items, r.classes), r.undoWhatIsDue())
 }
 
 // poll takes a new view once one is due.

@@ -44,6 +44,7 @@ type Scenario struct {
 	dir     string
 	initial manifest.Set
 	loader  manifest.Loader
+	classes storageClasses
 	// tried counts the parts of all the scratch racks so far.
 	tried int
 }
@@ -90,6 +91,7 @@ func Load(path string) (*Scenario, error) {
 	if err := s.prepareSteps(path); err != nil {
 		return nil, err
 	}
+	s.classes = storageClassesOf(s)
 	if err := s.check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -109,6 +111,9 @@ func (s *Scenario) check() error {
 		return errors.New("there is nothing to run: list files with NodePools and workloads under manifests")
 	}
 	for _, class := range s.LocalStorageClasses {
+		if slices.Contains(s.classes.disk, class) {
+			return fmt.Errorf("localStorageClasses: the class %q has the provisioner %s, whose volumes move: take it off the list", class, manifest.DiskProvisioner)
+		}
 		// A misspelt name would let the volumes move, and the run pass too easily.
 		if !slices.ContainsFunc(s.manifestSets(), func(set manifest.Set) bool { return set.UsesStorageClass(class) }) {
 			return fmt.Errorf("localStorageClasses: no claim or volumeClaimTemplate in the manifests has the storageClassName %q", class)
@@ -187,6 +192,9 @@ func (s *Scenario) Plan() []string {
 	}
 	for _, check := range s.Expect.orDefault().judge(outcome{}) {
 		lines = append(lines, "expect "+check.Name+": "+check.Want)
+	}
+	if len(s.classes.disk) > 0 {
+		lines = append(lines, "expect "+noVolumeLost+": true")
 	}
 	return lines
 }

@@ -22,6 +22,7 @@ type timeline struct {
 	launched         map[string]bool
 	nodes, workloads downtimes
 	disks            dataDisks
+	volumes          volumes
 	switchUse        switchUse
 
 	waiting      []waitingPod
@@ -36,7 +37,7 @@ type timeline struct {
 }
 
 func newTimeline() *timeline {
-	return &timeline{launched: map[string]bool{}, nodes: downtimes{}, workloads: downtimes{}, disks: dataDisks{}}
+	return &timeline{launched: map[string]bool{}, nodes: downtimes{}, workloads: downtimes{}, disks: dataDisks{}, volumes: volumes{}}
 }
 
 func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
@@ -59,7 +60,8 @@ func (t *timeline) record(at time.Duration, v *view, requests rack.Requests) {
 	nodes := nodeHealth(v)
 	t.nodes.record(sample.At, nodes)
 	t.workloads.record(sample.At, workloadHealth(v, pods.runningByOwner))
-	t.disks.record(sample.At, v, nodes)
+	t.volumes.record(sample.At, v)
+	t.disks.record(sample.At, v, nodes, t.volumes)
 	t.switchUse.record(v.rack.Switch)
 }
 
@@ -116,6 +118,6 @@ func highest(a, b report.Figures) report.Figures {
 func (t *timeline) outcome() outcome {
 	return outcome{
 		peak: t.peak, final: t.latest.Figures, longestWait: t.longestWait, longestWaiter: t.longestWaiter,
-		addresses: t.addresses.all, disks: t.disks.sorted(),
+		addresses: t.addresses.all, disks: t.disks.sorted(), volumes: t.volumes.sorted(),
 	}
 }

@@ -26,6 +26,7 @@ type view struct {
 	nodes        corev1.NodeList
 	services     corev1.ServiceList
 	volumeClaims corev1.PersistentVolumeClaimList
+	volumes      corev1.PersistentVolumeList
 	deployments  appsv1.DeploymentList
 	replicaSets  appsv1.ReplicaSetList
 	statefulSets appsv1.StatefulSetList
@@ -56,7 +57,7 @@ func takeView(ctx context.Context, objects client.Reader, r *rack.Rack) (*view, 
 	v := &view{}
 	var errs []error
 	for _, list := range []client.ObjectList{
-		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.nodeClaims, &v.nodeClasses,
+		&v.pods, &v.nodes, &v.services, &v.volumeClaims, &v.volumes, &v.nodeClaims, &v.nodeClasses,
 		&v.deployments, &v.replicaSets, &v.statefulSets, &v.daemonSets, &v.jobs,
 	} {
 		errs = append(errs, objects.List(ctx, list))
