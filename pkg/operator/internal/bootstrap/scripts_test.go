@@ -150,6 +150,26 @@ func TestDisksAreFoundBySerialAndFormattedOnlyWhenBlank(t *testing.T) {
 	}
 }
 
+func TestANodeWithVolumesNamesEachDiskBySerial(t *testing.T) {
+	for _, family := range cloudInitFamilies {
+		for volumes, want := range map[bool][]string{
+			false: nil,
+			true:  {"mkdir -p /dev/oxide", "ln -sf nvme0 /dev/oxide/boot-0a1b2c3d-db", "ln -sf nvme2 /dev/oxide/vol-0a1b2c3d-default"},
+		} {
+			g, j := newGuest(t), fullJoin(t, family)
+			check(t, os.Remove(g.root+"/bin/mkdir"))
+			g.standIn("mkdir", "record")
+			g.standIn("ln", "record")
+			g.standIn("lsblk", `printf '%s\n' 'nvme0 boot-0a1b2c3d-db' vda 'sda ../sdb' 'nvme2 vol-0a1b2c3d-default'`)
+			j.disks, j.volumes, j.userData = nil, volumes, nil
+			calls, output, err := g.run(script(readCloudConfig(t, mustRender(t, family, j)).Bootcmd))
+			if diff := cmp.Diff(want, calls); err != nil || diff != "" {
+				t.Errorf("%s: %v\n%s%s", family, err, output, diff)
+			}
+		}
+	}
+}
+
 func TestKubeletDiskKeepsTheImagesData(t *testing.T) {
 	g := newGuest(t)
 	g.write("/var/lib/rancher/images.tar", "preloaded")

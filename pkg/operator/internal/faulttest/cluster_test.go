@@ -26,6 +26,8 @@ type cluster struct {
 	nodes      []corev1.Node
 	configMaps []corev1.ConfigMap
 	clock      clock.PassiveClock
+	// storage is nil in the histories that have no volumes.
+	storage *storage
 }
 
 func find[T any, P interface {
@@ -63,12 +65,14 @@ func (c *cluster) Get(_ context.Context, key client.ObjectKey, object client.Obj
 		return get(c.nodes, key.Name, into)
 	case *corev1.ConfigMap:
 		return get(c.configMaps, key.Name, into)
+	case *corev1.PersistentVolumeClaim:
+		return get(c.storage.claims, key.Name, into)
 	}
 	c.nodeClass.DeepCopyInto(object.(*v1alpha1.OxideNodeClass))
 	return nil
 }
 
-func (c *cluster) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+func (c *cluster) List(_ context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	switch into := list.(type) {
 	case *karpv1.NodeClaimList:
 		into.Items = slices.Clone(c.claims)
@@ -76,12 +80,20 @@ func (c *cluster) List(_ context.Context, list client.ObjectList, _ ...client.Li
 		into.Items = slices.Clone(c.pools)
 	case *corev1.NodeList:
 		into.Items = slices.Clone(c.nodes)
+	case *v1alpha1.OxideNodeClassList:
+		into.Items = []v1alpha1.OxideNodeClass{c.nodeClass}
+	}
+	if c.storage != nil {
+		c.storage.list(list, opts)
 	}
 	return nil
 }
 
 // Writes do nothing for a process that has been killed.
 func (c *cluster) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
+	if c.storage != nil {
+		c.storage.patch(ctx, object)
+	}
 	if claim, ok := object.(*karpv1.NodeClaim); ok && ctx.Err() == nil {
 		find(c.claims, claim.Name).Annotations = maps.Clone(claim.Annotations)
 	}
@@ -91,9 +103,12 @@ func (c *cluster) Patch(ctx context.Context, object client.Object, _ client.Patc
 	return ctx.Err()
 }
 
-func (c *cluster) Create(ctx context.Context, configMap client.Object, _ ...client.CreateOption) error {
+func (c *cluster) Create(ctx context.Context, object client.Object, _ ...client.CreateOption) error {
+	if volume, ok := object.(*corev1.PersistentVolume); ok {
+		return c.storage.create(ctx, volume)
+	}
 	if ctx.Err() == nil {
-		c.configMaps = append(c.configMaps, *configMap.(*corev1.ConfigMap))
+		c.configMaps = append(c.configMaps, *object.(*corev1.ConfigMap))
 	}
 	return ctx.Err()
 }
@@ -105,9 +120,14 @@ func (c *cluster) Update(ctx context.Context, configMap client.Object, _ ...clie
 	return ctx.Err()
 }
 
-func (c *cluster) Delete(ctx context.Context, claim client.Object, _ ...client.DeleteOption) error {
-	if ctx.Err() == nil {
-		find(c.claims, claim.GetName()).DeletionTimestamp = new(metav1.NewTime(c.clock.Now()))
+func (c *cluster) Delete(ctx context.Context, object client.Object, _ ...client.DeleteOption) error {
+	now := new(metav1.NewTime(c.clock.Now()))
+	switch _, isVolume := object.(*corev1.PersistentVolume); {
+	case ctx.Err() != nil:
+	case isVolume:
+		find(c.storage.volumes, object.GetName()).DeletionTimestamp = now
+	default:
+		find(c.claims, object.GetName()).DeletionTimestamp = now
 	}
 	return ctx.Err()
 }

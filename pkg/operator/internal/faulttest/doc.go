@@ -1,4 +1,4 @@
-// Package faulttest holds one test of the provider as a whole: random histories of launches, deletes,
+// Package faulttest holds the tests of the provider as a whole: random histories of launches, deletes,
 // faults and kills, on a fake clock, against the simulated rack.
 //
 // The provider can die, or lose a reply, between any two requests, and there are too many such places to test by hand.

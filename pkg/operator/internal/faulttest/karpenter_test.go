@@ -47,6 +47,9 @@ func (w *world) addClaim() {
 }
 
 func (w *world) reconcileAll() {
+	if w.cluster.storage != nil {
+		w.reconcileVolumes()
+	}
 	for _, claim := range slices.Clone(w.cluster.claims) {
 		w.reconcile(find(w.cluster.claims, claim.Name))
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/garbagecollection"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/start"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/volume"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
 )
@@ -60,6 +61,7 @@ type world struct {
 	// disksOf holds, by NodeClaim name, the IDs of the disks that it was launched with.
 	disksOf    map[string][]string
 	data       dataJudge
+	volumes    volumeJudge
 	pause      pause.Pause
 	updateEnds time.Time
 }
@@ -71,6 +73,7 @@ type process struct {
 	collector *garbagecollection.Controller
 	healer    *health.Controller
 	starter   *start.Controller
+	volumes   volume.Controllers
 }
 
 type fixedUserData struct{}
@@ -132,6 +135,10 @@ func (w *world) start() {
 		KeepDisks: p.healer.Keeper.KeepDisks, Pause: paused, Cloned: func() bool { return false },
 	})
 	p.starter = start.NewController(start.Config{Kube: w.cluster, Launcher: p.provider.Launcher, Offerings: p.provider.Offerings, Recorder: events, ClusterID: clusterID})
+	p.volumes = volume.NewControllers(volume.Config{
+		Kube: w.cluster, Live: w.cluster, Inventory: inv, Quota: p.provider.Quota, Approve: p.healer.Approve,
+		Pause: paused, Cloned: func() bool { return false }, Recorder: events, Clock: w.clock, ClusterID: clusterID,
+	})
 	p.provider.Terminator.Kept = p.healer.Keeper.Kept
 	p.ctx, p.kill = context.WithCancel(context.Background())
 	w.process = p

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
@@ -21,15 +23,25 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/periodic"
 )
 
+const (
+	// annotationRequested is when a claim's disk was last asked for.
+	annotationRequested = "k8s.oxide/disk-requested"
+	// lateRequest is how long a request that we have given up on may take to reach the rack all the same.
+	lateRequest = 5 * time.Minute
+)
+
 // Provisioner looks at all claims together, because pods tie them into sets.
 //
 // No collector may delete a volume's disk, so none may be left without a volume. A claim therefore has a finalizer from
-// before its disk is made until its volume exists, and one that is deleted meanwhile still gets its volume.
+// before its disk is made until its volume exists and no request is on its way. One that is deleted meanwhile still
+// gets its volume.
 type Provisioner struct {
 	*Config
 	metrics *metrics
 	// resting holds the names of the sets whose last try has failed.
 	resting *cache.Expiring
+	// answered holds the UIDs of the claims for whose disk the rack has answered every request.
+	answered *cache.Expiring
 }
 
 // Register adds the controller to the manager.
@@ -121,36 +133,50 @@ func quotaProblem(what string) volumeset.Problem {
 
 // provideOne goes on with the disk of an earlier try, if it is given the ID of one.
 func (p *Provisioner) provideOne(ctx context.Context, claim *volumeset.Claim, set, diskID string) (err error) {
-	if claim.PersistentVolumeClaim, err = patch(ctx, p.Kube, claim.PersistentVolumeClaim, func(c *corev1.PersistentVolumeClaim) {
-		controllerutil.AddFinalizer(c, volumeset.Finalizer)
-	}); err != nil {
-		return err
+	if diskID != "" {
+		disk, err := p.Inventory.Disks.Read(ctx, diskID)
+		if err != nil {
+			return err
+		}
+		return p.createVolume(ctx, claim, set, disk)
 	}
-	var disk oxide.Disk
-	if diskID == "" {
-		disk, err = p.createDisk(ctx, claim)
-	} else {
-		disk, err = p.Inventory.Disks.Read(ctx, diskID)
-	}
-	if err != nil {
-		return err
-	}
-	return p.createVolume(ctx, claim, set, disk)
-}
-
-func (p *Provisioner) createDisk(ctx context.Context, claim *volumeset.Claim) (disk oxide.Disk, err error) {
 	owner := claim.Mark(p.ClusterID)
 	spec := oxide.DiskCreate{Name: owner.VolumeDiskName(), Description: owner.String(), Size: claim.Size()}
 	if spec.SnapshotID, err = p.snapshotFor(ctx, claim); err != nil {
-		return disk, err
+		return err
 	}
-	switch disk, err = p.Inventory.CreateDisk(ctx, spec); {
-	case err == nil:
+	allAnswered := !p.inDoubt(claim)
+	p.answered.Delete(claim.UID)
+	if err := p.update(ctx, claim, func(c *corev1.PersistentVolumeClaim) {
+		controllerutil.AddFinalizer(c, volumeset.Finalizer)
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, annotationRequested, p.Clock.Now().UTC().Format(time.RFC3339))
+	}); err != nil {
+		return err
+	}
+	disk, err := p.Inventory.CreateDisk(ctx, spec)
+	refused := err != nil && !oxide.IsRetryLater(err) && !oxide.IsExists(err)
+	if err == nil {
 		p.metrics.created.Inc()
-	case oxide.ClassOf(err) == oxide.Quota:
+		err = p.createVolume(ctx, claim, set, disk)
+	} else if oxide.ClassOf(err) == oxide.Quota {
 		err = quotaProblem("disk " + spec.Name)
 	}
-	return disk, err
+	if allAnswered && (err == nil || refused) {
+		p.answered.Set(claim.UID, nil, lateRequest)
+	}
+	return err
+}
+
+// inDoubt reports whether a request for the claim's disk may still be on its way.
+func (p *Provisioner) inDoubt(claim *volumeset.Claim) bool {
+	requested, err := time.Parse(time.RFC3339, claim.Annotations[annotationRequested])
+	_, answered := p.answered.Get(claim.UID)
+	return err == nil && !answered && p.Clock.Since(requested) < lateRequest
+}
+
+func (p *Provisioner) update(ctx context.Context, claim *volumeset.Claim, change func(*corev1.PersistentVolumeClaim)) (err error) {
+	claim.PersistentVolumeClaim, err = patch(ctx, p.Kube, claim.PersistentVolumeClaim, change)
+	return err
 }
 
 // snapshotFor says the same of every snapshot that the claim may not have, so that it tells nothing of other tenants.
@@ -224,8 +250,7 @@ func (p *Provisioner) failed(ctx context.Context, request volumeset.Request, err
 	var errs []error
 	for _, claim := range request.Claims {
 		p.warn(claim.PersistentVolumeClaim, problem)
-		_, err := patch(ctx, p.Kube, claim.PersistentVolumeClaim, func(c *corev1.PersistentVolumeClaim) { volumeset.StoreProblem(&c.ObjectMeta, problem) })
-		errs = append(errs, ignoreStale(err))
+		errs = append(errs, ignoreStale(p.update(ctx, claim, func(c *corev1.PersistentVolumeClaim) { volumeset.StoreProblem(&c.ObjectMeta, problem) })))
 	}
 	return errors.Join(errs...)
 }
@@ -233,6 +258,9 @@ func (p *Provisioner) failed(ctx context.Context, request volumeset.Request, err
 // release takes our marks off a claim that needs no disk any more. If it has a disk and no volume, it first gets one,
 // and the reclaim policy then decides as usual.
 func (p *Provisioner) release(ctx context.Context, claim *volumeset.Claim) error {
+	if p.inDoubt(claim) {
+		return nil
+	}
 	provided := claim.Volume != nil && claim.Volume.Name == volumeName(&corev1.ObjectReference{UID: claim.UID})
 	if !provided && controllerutil.ContainsFinalizer(claim, volumeset.Finalizer) {
 		owner := claim.Mark(p.ClusterID)
@@ -244,11 +272,11 @@ func (p *Provisioner) release(ctx context.Context, claim *volumeset.Claim) error
 			return err
 		}
 	}
-	_, err := patch(ctx, p.Kube, claim.PersistentVolumeClaim, func(c *corev1.PersistentVolumeClaim) {
+	return p.update(ctx, claim, func(c *corev1.PersistentVolumeClaim) {
 		controllerutil.RemoveFinalizer(c, volumeset.Finalizer)
+		delete(c.Annotations, annotationRequested)
 		volumeset.StoreProblem(&c.ObjectMeta, volumeset.Problem{})
 	})
-	return err
 }
 
 // ignoreStale drops the errors of an object that has changed or gone since it was read. The next pass sees how.

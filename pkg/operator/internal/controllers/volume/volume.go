@@ -68,7 +68,7 @@ type Controllers struct {
 func NewControllers(cfg Config) Controllers {
 	m := newMetrics(cfg.Registerer)
 	return Controllers{
-		Provisioner: &Provisioner{Config: &cfg, metrics: m, resting: cache.NewExpiringWithClock(cfg.Clock)},
+		Provisioner: &Provisioner{Config: &cfg, metrics: m, resting: cache.NewExpiringWithClock(cfg.Clock), answered: cache.NewExpiringWithClock(cfg.Clock)},
 		Attacher:    &Attacher{Config: &cfg, metrics: m},
 		Reclaimer:   &Reclaimer{Config: &cfg, metrics: m, resting: cache.NewExpiringWithClock(cfg.Clock)},
 	}
