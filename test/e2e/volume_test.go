@@ -163,7 +163,7 @@ func TestAVolumeMovesOnceForConsolidationAndAgainAtExpiry(t *testing.T) {
 	t.Parallel()
 	s := startWithVolumes(t, cluster.Options{})
 	pool, neighbour := newNodePool("default"), newDeployment("neighbour", 1, "5", "1Gi")
-	s.patch(pool, `{"spec":{"limits":{"cpu":"0"},"template":{"spec":{"expireAfter":"150s"}}}}`)
+	s.patch(pool, `{"spec":{"limits":{"cpu":"0"},"template":{"spec":{"expireAfter":"100s"}}}}`)
 	s.create(newDatabase(1, "500m", "data"), neighbour)
 	s.awaitEvent("ProvisioningSucceeded")
 	s.eventually("the claim is bound", func() error { return want("its phase", s.volumes()[0].Status.Phase, corev1.VolumeBound) })
@@ -176,7 +176,7 @@ func TestAVolumeMovesOnceForConsolidationAndAgainAtExpiry(t *testing.T) {
 	small := s.awaitClaims(1)[0]
 	s.must(want("the new node is smaller", s.instanceOf(small.Status.ProviderID).CPUs < large.CPUs, true))
 	s.awaitMove("expiry", 0, func() {})
-	s.must(want("it lasted until its expiry", time.Since(small.CreationTimestamp.Time) > 150*time.Second, true))
+	s.must(want("it lasted until its expiry", time.Since(small.CreationTimestamp.Time) > 100*time.Second, true))
 }
 
 func TestOnlyAPodWithTheClaimMovesADisk(t *testing.T) {

@@ -196,7 +196,7 @@ func (p *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 	p.Offerings.RecordRemoval(ctx, claim)
 	// With no usable provider ID, the instance is looked for by its name.
 	id, _ := ownership.InstanceID(claim.Status.ProviderID)
-	if known, _ := p.Inventory.Instances.Peek(id); known.State == oxide.Running && volumeset.IsUnmounting(claim, p.Clock.Now()) {
+	if known, _ := p.Inventory.Instances.Peek(id); !known.State.IsDown() && volumeset.IsUnmounting(claim, p.Clock.Now()) {
 		return nil
 	}
 	done, err := p.Terminator.TerminateAfterHandover(ctx, p.ownerOf(claim, id), id)
