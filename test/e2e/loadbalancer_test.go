@@ -110,6 +110,13 @@ func TestMovingFromOxidesControllerChangesNoAddress(t *testing.T) {
 		s.must(want("address", ip, before[i]))
 	}
 
+	// This is what kubectl replace does.
+	s.patch(services[0], `{"metadata":{"finalizers":null}}`)
+	s.eventually("the finalizer is back", func() error {
+		s.refresh(services[0])
+		return want("finalizers", len(services[0].Finalizers), 1)
+	})
+
 	s.remove(services[0], services[1], services[2])
 	s.patch(services[3], `{"spec":{"type":"ClusterIP"}}`)
 	s.eventually("the addresses are freed", func() error {

@@ -405,3 +405,13 @@ func TestIdleRequestsStayWithinBudget(t *testing.T) {
 		}
 	}, firewallMode(servicespec.FirewallAll))
 }
+
+func TestAServiceThatWasReplacedStillFailsOver(t *testing.T) {
+	eachKind(t, func(w *world) {
+		w.addNodes("a", "b")
+		w.reach("web", 443, 1)
+		w.wantUndisturbed("web", func() { w.editService("web", func(s *corev1.Service) { s.Finalizers = nil }) })
+		w.editNode("a", readiness(corev1.ConditionFalse))
+		w.within(3*time.Second, w.heldBy("web=b"))
+	})
+}

@@ -140,6 +140,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	loops.Go(func() { repeat(ctx, r.Clock, r.wakeLoans, r.loans.Sync) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.wakeAnnotator, r.annotator.Sync) })
 	loops.Go(func() { repeat(ctx, r.Clock, r.wakeProxies, r.proxies.Sync) })
+	loops.Go(func() { repeat(ctx, r.Clock, nil, finalizers{r.Kube, r.Services.Lister()}.restore) })
 	loops.Go(func() { _ = r.clones.Start(ctx) })
 	if r.Placeholders.Enabled {
 		loops.Go(func() { repeat(ctx, r.Clock, r.wakePlaceholders, r.placeholders.Sync) })
