@@ -22,7 +22,10 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
-const volumeSetLabel = "k8s.oxide/volume-set"
+const (
+	volumeSetLabel = "k8s.oxide/volume-set"
+	databaseBudget = `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: db}}}}`
+)
 
 // startWithVolumes has the StorageClass disk, and a NodePool that opts in and consolidates.
 func startWithVolumes(t *testing.T, options cluster.Options) *sim {
@@ -120,7 +123,7 @@ func TestAStatefulSetsDisksFollowItThroughARollAndGoWithItsClaims(t *testing.T) 
 	s := startWithVolumes(t, cluster.Options{Provider: cluster.Extra{Args: []string{"--gc-grace-period=1s"}}})
 	db := newDatabase(3, "1", "data", "wal")
 	s.create(db)
-	s.apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: db}}}}`)
+	s.apply(databaseBudget)
 	s.awaitPods("db", 3)
 	s.awaitClaims(3)
 	s.must(errors.Join(want("disks in use", len(strings.Fields(s.disksInUse("db"))), 6), want("a volume's size", s.volumes()[0].Spec.Capacity.Storage().String(), "2Gi")))
@@ -157,6 +160,15 @@ func TestAVolumeMovesOnAFullRackAndFromADeadInstance(t *testing.T) {
 
 	s.awaitMove("a roll", 0, s.changeImage)
 	s.awaitMove("a dead instance", 0, func() { s.must(s.Rack.PowerOff(s.pods("db")[0].Spec.NodeName)) })
+}
+
+func TestVolumesWhoseNodesAllGoAtOnceMoveInTurnOnAFullRack(t *testing.T) {
+	t.Parallel()
+	s := startWithVolumes(t, cluster.Options{Rack: rackWith(func(c *rack.Config) { c.Quota.CPUs = 8 })})
+	s.create(newDatabase(2, "3", "data"))
+	s.apply(databaseBudget)
+	s.awaitPods("db", 2)
+	s.awaitMove("the deletion of every node", 1, func() { s.must(s.Client.DeleteAllOf(s.ctx, &karpv1.NodeClaim{})) })
 }
 
 func TestAVolumeMovesOnceForConsolidationAndAgainAtExpiry(t *testing.T) {

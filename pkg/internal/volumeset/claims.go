@@ -66,6 +66,9 @@ func (c *Claim) specProblem() Problem {
 	case (c.Spec.DataSource != nil || c.Spec.DataSourceRef != nil) && c.Snapshot() == "":
 		return Problem{Unsupported, fmt.Sprintf("the data source of claim %s is not a snapshot of the rack's", c.Key()),
 			"Take one with kubectl oxide snapshot, which prints the dataSourceRef to use."}
+	// A tenant could write what the next node's first boot would take for its root file system, or its user data.
+	case ptr.Deref(c.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock:
+		return Problem{Unsupported, fmt.Sprintf("claim %s has the volumeMode Block, with which a pod could prepare a disk that its next node boots from", c.Key()), "Use the volumeMode Filesystem."}
 	case c.Spec.Selector != nil, ptr.Deref(c.Spec.VolumeAttributesClassName, "") != "":
 		return Problem{Unsupported, fmt.Sprintf("claim %s has a selector or a volumeAttributesClassName, which a new disk cannot meet", c.Key()), "Create the claim without it."}
 	}

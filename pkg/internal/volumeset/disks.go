@@ -40,10 +40,10 @@ func DiskProblem(s *State, volume *corev1.PersistentVolume, disk oxide.Disk, pro
 			return Problem{DiskUnusable, "disk " + disk.Name + " already belongs to PersistentVolume " + other.Name, "Delete one of the two, after setting its reclaim policy to Retain."}
 		}
 	}
-	for _, c := range set.claims {
-		if local := c.Volume.Spec.Local; byAge(c.Volume, volume) < 0 && local != nil && local.Path == path {
-			return Problem{DiskUnusable, "the name of disk " + disk.Name + " begins like that of PersistentVolume " + c.Volume.Name + "'s, so a node cannot tell them apart",
-				"Make a disk with another name from a snapshot of it, and adopt that."}
+	for _, other := range s.Volumes {
+		if local := other.Spec.Local; SetOf(other) == set.name && DiskOf(other) != disk.ID && byAge(other, volume) < 0 && local != nil && local.Path == path {
+			return Problem{DiskUnusable, "the name of disk " + disk.Name + " begins like that of PersistentVolume " + other.Name + "'s, so a node cannot tell them apart",
+				"Adopt it into another set, or adopt a copy with another name."}
 		}
 	}
 	instance := disk.Status.InstanceID

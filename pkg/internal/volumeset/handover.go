@@ -1,7 +1,7 @@
 package volumeset
 
 import (
-	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,42 +63,37 @@ func NextHandover(s *State, claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNo
 const notWanted = "no pod that could run uses their claims"
 
 func (s *set) takeFrom(holder *karpv1.NodeClaim, wanted bool, clk clock.Clock) Handover {
-	if isDisrupted(holder) {
-		if moving, allowed := budget(s.state, holder, clk); moving >= allowed {
-			return Handover{Waiting: fmt.Sprintf("the NodePool's disruption budget allows %d, and %d other nodes with volumes are not ready yet", allowed, moving)}
-		}
-		return Handover{Remove: holder}
-	}
 	switch why, _ := s.keeps(holder); {
-	case !conditions.IsTrue(holder, karpv1.ConditionTypeInitialized):
+	case isDisrupted(holder):
+	case !isInitialized(holder):
 		return Handover{Refusal: "NodeClaim " + holder.Name + " has them, and is still booting"}
 	case why != "":
 		return Handover{Refusal: "node " + holder.Status.NodeName + " has them, and " + why}
 	case !wanted:
 		return Handover{Refusal: notWanted}
 	}
+	if why := overBudget(s.state, holder, clk); why != "" {
+		return Handover{Waiting: why}
+	}
 	return Handover{Remove: holder}
 }
 
-// budget counts a move until the new node is ready. Karpenter counts it only until the old one is gone, which here is
-// before the boot, so a roll to an image that does not boot would take one node after another.
-func budget(s *State, holder *karpv1.NodeClaim, clk clock.Clock) (moving, allowed int) {
-	name, nodes := holder.Labels[karpv1.NodePoolLabelKey], 0
-	for i := range s.nodeClaims {
-		claim := &s.nodeClaims[i]
-		switch set := s.sets[claim.Labels[Label]]; {
-		case claim.Labels[karpv1.NodePoolLabelKey] != name || !claim.DeletionTimestamp.IsZero():
-		case conditions.IsTrue(claim, karpv1.ConditionTypeInitialized):
-			nodes++
-		case set != nil && (hasBooted(claim) || len(set.holders()) == 0):
-			moving++
+// Stranding returns a node to remove because every pod of its set there waits for a disk that it lacks. It has drifted,
+// but Karpenter leaves a node whose pod's PodDisruptionBudget is used up, as it is by that very pod.
+func Stranding(s *State, clk clock.Clock) *karpv1.NodeClaim {
+	for _, name := range slices.Sorted(maps.Keys(s.sets)) {
+		set := s.sets[name]
+		for _, holder := range set.holders() {
+			there := slices.DeleteFunc(set.pods(), func(pod *corev1.Pod) bool { return !isOn(pod, holder) })
+			served := slices.ContainsFunc(there, func(pod *corev1.Pod) bool {
+				return pod.Status.Phase != corev1.PodPending || !slices.ContainsFunc(s.ClaimsOf(pod), func(c *Claim) bool { return lacks(holder, c) })
+			})
+			if why, _ := set.protects(holder); len(there) > 0 && !served && why == "" && !isDisrupted(holder) && overBudget(s, holder, clk) == "" {
+				return holder
+			}
 		}
 	}
-	if at := slices.IndexFunc(s.pools, func(p pool) bool { return p.Name == name }); at >= 0 {
-		allowed = s.pools[at].MustGetAllowedDisruptions(clk, nodes+moving, DisruptionOf(holder))
-	}
-	// Karpenter has allowed this one.
-	return moving, max(allowed, 1)
+	return nil
 }
 
 // DisruptionOf returns the reason for which Karpenter has chosen to remove a node, if it has.
@@ -137,10 +132,14 @@ func (s *set) usable() (volumes []*corev1.PersistentVolume) {
 // keeps says why a node that Karpenter has not chosen must keep the disks, and what the user can do.
 func (s *set) keeps(holder *karpv1.NodeClaim) (why, fix string) {
 	for _, pod := range s.pods() {
-		if pod.Spec.NodeName != "" && pod.Spec.NodeName == holder.Status.NodeName {
+		if isOn(pod, holder) {
 			return "pod " + pod.Name + " uses them there", "Stop that pod, or make room beside it. A Deployment needs the strategy Recreate."
 		}
 	}
+	return s.protects(holder)
+}
+
+func (s *set) protects(holder *karpv1.NodeClaim) (why, fix string) {
 	if held, isHeld := hold.Of(holder); isHeld {
 		return "it is held (" + string(held.Reason) + ")", held.Message
 	}

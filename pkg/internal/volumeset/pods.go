@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
 // concerns reports whether a pod can have a problem here. It needs no State.
@@ -92,9 +93,8 @@ func (s *State) sharingProblem(pod *corev1.Pod) Problem {
 			}
 		}
 		for _, c := range claims {
-			if pod.Spec.NodeName != "" && pod.Spec.NodeName == holder.Status.NodeName && c.Volume != nil && isUsable(c.Volume) &&
-				!slices.Contains(AttachmentOf(holder).Disks, DiskOf(c.Volume)) {
-				return Problem{AwaitsNewNode, fmt.Sprintf("node %s booted before the disk of claim %s could be attached, so it is replaced as drifted", pod.Spec.NodeName, c.Key()),
+			if isOn(pod, holder) && lacks(holder, c) {
+				return Problem{AwaitsNewNode, fmt.Sprintf("node %s booted before the disk of claim %s could be attached, so it is replaced", pod.Spec.NodeName, c.Key()),
 					"If that does not happen, run kubectl oxide explain on the node."}
 			}
 		}
@@ -109,20 +109,40 @@ func (s *State) canRun(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(claims, func(c *Claim) bool { return c.Volume == nil || !isUsable(c.Volume) })
 }
 
+func isOn(pod *corev1.Pod, node *karpv1.NodeClaim) bool {
+	return pod.Spec.NodeName != "" && pod.Spec.NodeName == node.Status.NodeName
+}
+
+func lacks(node *karpv1.NodeClaim, c *Claim) bool {
+	return c.Volume != nil && isUsable(c.Volume) && !slices.Contains(AttachmentOf(node).Disks, DiskOf(c.Volume))
+}
+
 func isUnschedulable(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
 	})
 }
 
-// Servable removes from pending pods those that have a problem. It reads the cluster only if one of them may.
+// Servable removes the pods for which no node should be launched now. They are all pending, or all on one node.
+// It reads little unless one of them may have a problem.
 func Servable(ctx context.Context, kube client.Reader, pods []corev1.Pod) ([]corev1.Pod, error) {
 	if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return concerns(&pod) }) {
 		return pods, nil
+	}
+	if node := (&corev1.Node{}); pods[0].Spec.NodeName != "" {
+		if err := kube.Get(ctx, client.ObjectKey{Name: pods[0].Spec.NodeName}, node); err != nil || node.DeletionTimestamp.IsZero() || node.Labels[Label] == "" {
+			return pods, client.IgnoreNotFound(err)
+		}
 	}
 	state, err := Read(ctx, kube)
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return state.PodProblem(&pod).Exists() }), nil
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		if pod.Spec.NodeName == "" {
+			return state.PodProblem(&pod).Exists()
+		}
+		// One whose replacement has been launched stays in the plan, so that no other pod is given its room.
+		return pod.DeletionTimestamp.IsZero() && slices.ContainsFunc(state.setsOf(state.ClaimsOf(&pod)), (*set).isHomeless)
+	}), nil
 }

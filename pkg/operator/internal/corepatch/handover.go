@@ -22,6 +22,7 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 const (
@@ -118,7 +119,8 @@ func (h *Handover) awaited(ctx context.Context, nodeName string) (handover.Servi
 	if err != nil {
 		return nil, nodeutils.IgnoreDuplicateNodeClaimError(nodeutils.IgnoreNodeClaimNotFoundError(err))
 	}
-	if !isVoluntary(claim) || !h.wait(claim, services) {
+	// The replacement of a node with volumes cannot start before that is gone, so its addresses would wait in vain.
+	if !isVoluntary(claim) || len(volumeset.AttachmentOf(claim).Disks) > 0 || !h.wait(claim, services) {
 		return nil, nil
 	}
 	return services, nil

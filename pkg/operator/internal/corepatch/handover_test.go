@@ -14,6 +14,7 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/handover"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/kubetest"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 // drain runs Karpenter's own termination on a node that has the pods web and other.
@@ -117,6 +118,14 @@ func TestALocalServiceKeepsOneReadyPod(t *testing.T) {
 		}))
 	}
 	d.wantAfter(time.Minute, "web-2 instance")
+}
+
+func TestANodeWithVolumesDoesNotWaitForItsOwnReplacement(t *testing.T) {
+	d := newDrain(t, 5*time.Minute, karpv1.DisruptionReasonDrifted, localWeb)
+	must(t, d.kube.Get(d.ctx, client.ObjectKeyFromObject(d.claim), d.claim))
+	volumeset.RecordAttachment(d.claim, volumeset.Attachment{Disks: []string{"id"}})
+	must(t, d.kube.Update(d.ctx, d.claim))
+	d.wantAfter(time.Minute, "")
 }
 
 func TestAnEmptyNodeThatServesIsNotStopped(t *testing.T) {

@@ -16,22 +16,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
 )
 
 const (
 	// longestWait leaves half of Karpenter's 15 minutes for the boot. After it the NodeClaim makes way for a new one.
 	longestWait = 7 * time.Minute
-	// repairDrain is the longest of our repair policies' drains. Karpenter sets that deadline only when it deletes.
-	repairDrain = 5 * time.Minute
 	// waitingAge is how late a disk is seen to come free, if something other than this process has freed it.
 	waitingAge = 10 * time.Second
 )
@@ -88,7 +84,7 @@ func (a *Attacher) step(ctx context.Context, claim *karpv1.NodeClaim) (waiting s
 	case next.Refusal != "":
 		return "", refuse(next.Refusal)
 	case next.Remove != nil:
-		return "node " + next.Remove.Status.NodeName + " is being drained", a.remove(ctx, next.Remove, claim)
+		return a.remove(ctx, next.Remove, "so that NodeClaim "+claim.Name+" can have its volumes")
 	case next.Waiting != "":
 		return next.Waiting, nil
 	}
@@ -105,29 +101,6 @@ func (a *Attacher) decide(ctx context.Context, kube client.Reader, claim *karpv1
 		return nil, volumeset.Handover{}, err
 	}
 	return state, volumeset.NextHandover(state, claim, nodeClass, a.Clock), nil
-}
-
-// remove deletes the old node's claim. Karpenter then drains it, with every PodDisruptionBudget heeded.
-func (a *Attacher) remove(ctx context.Context, old, successor *karpv1.NodeClaim) error {
-	cause := corepatch.CauseDisruption
-	if volumeset.DisruptionOf(old) == karpv1.DisruptionReasonUnhealthy {
-		cause = corepatch.CauseRepair
-	}
-	if err := a.Approve(ctx, old, cause); errors.Is(err, corepatch.ErrHeld) {
-		return refuse("node " + old.Status.NodeName + " has them, and is held")
-	} else if err != nil {
-		return fmt.Errorf("finding out whether node %s may be removed: %w", old.Status.NodeName, err)
-	}
-	if cause == corepatch.CauseRepair {
-		if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, a.Kube, old.DeepCopy(), a.Clock.Now().Add(repairDrain).UTC()); err != nil {
-			return fmt.Errorf("bounding the drain of node %s: %w", old.Status.NodeName, err)
-		}
-	}
-	if err := a.Kube.Delete(ctx, old.DeepCopy(), client.Preconditions{UID: &old.UID}); err != nil {
-		return fmt.Errorf("deleting NodeClaim %s: %w", old.Name, err)
-	}
-	a.publish(old, corev1.EventTypeNormal, "VolumesMoving", "The node is removed so that NodeClaim "+successor.Name+" can have its volumes.")
-	return nil
 }
 
 // attach gives the instance no disk until all are free, and then lets the start controller go on.

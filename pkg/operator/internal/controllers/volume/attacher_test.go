@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/hold"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide/oxidetest"
@@ -147,6 +148,53 @@ func TestAMoveUsesTheDisruptionBudgetUntilTheNewNodeIsReady(t *testing.T) {
 	f.join(booting)
 	f.reconcile(waiting)
 	want(f, "the second is deleted", f.isDeleted(second), true)
+}
+
+func TestABadImageTakesNoSecondNodeBetweenTwoTries(t *testing.T) {
+	f := newFixture(t)
+	f.addPod("homeless", "homeless")
+	_, old := f.run("db")
+	f.disrupt(old, karpv1.DisruptionReasonDrifted)
+	waiting := f.launch("next", f.setOf("db"))
+	for _, failures := range []*v1alpha1.JoinFailures{{}, nil} {
+		edit(f, f.nodeClass, func(c *v1alpha1.OxideNodeClass) {
+			c.Status.Image, c.Status.ImageRecords = &v1alpha1.ResolvedImage{ID: "new"}, []v1alpha1.ImageRecord{{ID: "new", Failures: failures}}
+		})
+		f.reconcile(waiting)
+		want(f, "the node is deleted", f.isDeleted(old), failures == nil)
+	}
+}
+
+func TestAPodThatOutgrowsItsNodeHeedsTheBudgetAndItsNeighbours(t *testing.T) {
+	for text, arrange := range map[string]func(*fixture){
+		"budget allows 0": func(f *fixture) {
+			edit(f, f.pool, func(p *karpv1.NodePool) { p.Spec.Disruption.Budgets[0].Nodes = "0" })
+		},
+		"shop/job on node db-old has the annotation": func(f *fixture) {
+			edit(f, f.addPod("job"), func(p *corev1.Pod) {
+				p.Spec.NodeName, p.Annotations = "db-old", map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
+			})
+		},
+	} {
+		f := newFixture(t)
+		pod, old := f.run("db")
+		f.bind(pod, "")
+		arrange(f)
+		f.reconcile(f.launch("next", f.setOf("db")))
+		f.events.Want(t, "AwaitsDisks", text)
+		want(f, "the node is deleted", f.isDeleted(old), false)
+	}
+}
+
+func TestANodeGoesOnceItsOnlyPodWaitsForADiskThatItLacks(t *testing.T) {
+	f := newFixture(t)
+	first, node := f.run("db")
+	edit(f, f.addPod("later", "db", "wal"), func(p *corev1.Pod) { p.Spec.NodeName, p.Status.Phase = node.Name, corev1.PodPending })
+	f.settle()
+	want(f, "deleted while another pod uses the set", f.isDeleted(node), false)
+	f.must(f.kube.Delete(t.Context(), first))
+	f.settle()
+	want(f, "deleted", f.isDeleted(node), true)
 }
 
 func TestARepairsDrainHasADeadlineAndALongWaitMakesWayForANewClaim(t *testing.T) {

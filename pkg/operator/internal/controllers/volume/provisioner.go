@@ -55,7 +55,7 @@ func (p *Provisioner) Provision(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	errs := []error{p.report(ctx, state)}
+	errs := []error{p.report(ctx, state), p.removeStranding(ctx, state)}
 	for _, request := range state.Requests() {
 		if _, resting := p.resting.Get(request.Set); !resting {
 			errs = append(errs, p.failed(ctx, request, p.provide(ctx, request)))
@@ -92,6 +92,16 @@ func (p *Provisioner) report(ctx context.Context, state *volumeset.State) error 
 		p.warn(&pending.Items[i], state.PodProblem(&pending.Items[i]))
 	}
 	return nil
+}
+
+// removeStranding removes a node that booted before the disk for which its pod waits was made.
+func (p *Provisioner) removeStranding(ctx context.Context, state *volumeset.State) error {
+	node := volumeset.Stranding(state, p.Clock)
+	if node == nil {
+		return nil
+	}
+	_, err := p.remove(ctx, node, "because its pod needs a disk that only a new node can have")
+	return ignoreStale(err)
 }
 
 // provide makes no disk unless the quota has room for all, since their pod needs every one.
@@ -223,7 +233,7 @@ func (p *Provisioner) createVolume(ctx context.Context, claim *volumeset.Claim, 
 	if class := claim.Class; class != nil {
 		spec.StorageClassName, spec.MountOptions = class.Name, class.MountOptions
 		spec.PersistentVolumeReclaimPolicy = ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-		if fsType := class.Parameters[volumeset.ParameterFSType]; fsType != "" && ptr.Deref(spec.VolumeMode, "") != corev1.PersistentVolumeBlock {
+		if fsType := class.Parameters[volumeset.ParameterFSType]; fsType != "" {
 			spec.Local.FSType = &fsType
 		}
 	}

@@ -81,6 +81,7 @@ func TestAClaimThatCannotBeMetSaysWhyAndGetsNoDisk(t *testing.T) {
 		"a disk's 1023 GiB":       {volumeset.TooLarge, claim(sized("1023.1Gi"))},
 		"more than a disk's":      {volumeset.TooLarge, claim(sized("7Ei"))},
 		"has no room for 102 GiB": {volumeset.QuotaExceeded, claim(sized("100Gi"))},
+		"the volumeMode Block":    {volumeset.Unsupported, claim(func(c *corev1.PersistentVolumeClaim) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) })},
 		"has a selector":          {volumeset.Unsupported, claim(func(c *corev1.PersistentVolumeClaim) { c.Spec.Selector = &metav1.LabelSelector{} })},
 		"is not a snapshot of the rack's": {volumeset.Unsupported, claim(func(c *corev1.PersistentVolumeClaim) {
 			c.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "wal"}
