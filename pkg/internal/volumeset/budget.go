@@ -27,7 +27,9 @@ func overBudget(s *State, holder *karpv1.NodeClaim, clk clock.Clock) string {
 	for _, set := range s.sets {
 		// Between a node that has failed to join and the next, a set has no NodeClaim.
 		retrying := at >= 0 && failsToJoin(s.pools[at].nodeClass) && set.isHomeless() && slices.ContainsFunc(set.pods(), s.canRun)
-		if set.name != holder.Labels[Label] && (retrying || set.isMovingIn(name)) {
+		// A drain may be waiting for the very pod that is down here, so that pod does not wait for the drain.
+		counts := isDisrupted(holder) || !set.isHomeless()
+		if set.name != holder.Labels[Label] && counts && (retrying || set.isMovingIn(name)) {
 			moving++
 		}
 	}

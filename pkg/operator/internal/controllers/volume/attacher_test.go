@@ -186,6 +186,16 @@ func TestAPodThatOutgrowsItsNodeHeedsTheBudgetAndItsNeighbours(t *testing.T) {
 	}
 }
 
+func TestAPodThatIsDownDoesNotWaitForADrainThatWaitsForIt(t *testing.T) {
+	f := newFixture(t)
+	_, draining := f.run("a")
+	pod, old := f.run("b")
+	f.must(f.kube.Delete(t.Context(), draining))
+	f.bind(pod, "")
+	f.reconcile(f.launch("next", f.setOf("b")))
+	want(f, "its node is deleted", f.isDeleted(old), true)
+}
+
 func TestANodeGoesOnceItsOnlyPodWaitsForADiskThatItLacks(t *testing.T) {
 	f := newFixture(t)
 	first, node := f.run("db")
