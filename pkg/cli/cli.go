@@ -4,8 +4,8 @@
 // project, all of a cluster's instances seem to be gone. So a command that needs both gets them from app.connect, which
 // compares them with what the installed controllers use.
 //
-// A command reads, hands what it read to a package below, and prints the result. Only teardown changes the rack, and
-// beside it only pause and resume change the cluster.
+// A command reads, hands what it read to a package below, and prints the result. Only teardown and snapshot change the
+// rack, and beside teardown only pause and resume change the cluster.
 package cli
 
 import (

@@ -22,7 +22,10 @@ var explained = map[string]string{
 	"service": "Service", "services": "Service", "svc": "Service",
 	"node": "Node", "nodes": "Node", "no": "Node",
 	"nodepool": "NodePool", "nodepools": "NodePool", "nodeclaim": "NodeClaim", "nodeclaims": "NodeClaim",
+	"pvc": claimKind, "persistentvolumeclaim": claimKind, "persistentvolumeclaims": claimKind,
 }
+
+const claimKind = "PersistentVolumeClaim"
 
 // subject is the object that the user names.
 type subject struct{ kind, name string }
@@ -37,7 +40,7 @@ func parseSubject(args []string) (subject, error) {
 	// This is how kubectl get -o name prints Karpenter's types.
 	kind, known := explained[strings.TrimSuffix(strings.ToLower(args[0]), ".karpenter.sh")]
 	if !known {
-		return subject{}, fmt.Errorf("cannot explain %q: use pod, service, nodepool or node", args[0])
+		return subject{}, fmt.Errorf("cannot explain %q: use pod, pvc, service, nodepool or node", args[0])
 	}
 	return subject{kind, args[1]}, nil
 }
@@ -46,11 +49,12 @@ func explainCommand(a *app) *cobra.Command {
 	var about subject
 	return &cobra.Command{
 		Use:   "explain (TYPE/NAME | TYPE NAME)",
-		Short: "Say why a pod is pending, a Service unserved, a NodePool idle or a node not replaced",
-		Long: `Say why a pod is pending, a Service unserved, a NodePool idle or a node not replaced, and how to fix it.
+		Short: "Say why a pod or a claim is pending, a Service unserved, a NodePool idle or a node not replaced",
+		Long: `Say why a pod or a claim is pending, a Service unserved, a NodePool idle or a node not replaced, and how to fix it.
 
 It runs Karpenter's own scheduler on what the provider publishes. It needs no Oxide login, and changes nothing.`,
 		Example: `  kubectl oxide explain pod/web-7d4b9c-x2k8p -n shop
+  kubectl oxide explain pvc/data-db-0 -n shop
   kubectl oxide explain svc web
   kubectl oxide explain nodepool/default
   kubectl oxide explain node/default-x7k2p -o json`,
@@ -62,7 +66,7 @@ It runs Karpenter's own scheduler on what the provider publishes. It needs no Ox
 			if len(args) > 0 {
 				return nil, cobra.ShellCompDirectiveNoFileComp
 			}
-			return []string{"node", "nodepool", "pod", "service"}, cobra.ShellCompDirectiveNoFileComp
+			return []string{"node", "nodepool", "pod", "pvc", "service"}, cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: action(func(ctx context.Context) error {
 			kube, err := a.kube()
@@ -92,6 +96,8 @@ func (s subject) explain(ctx context.Context, facts *explain.Facts, namespace st
 	switch s.kind {
 	case "Pod":
 		return explainObject(ctx, facts.Kube, client.ObjectKey{Namespace: namespace, Name: s.name}, &corev1.Pod{}, explainer.Pods.Explain)
+	case claimKind:
+		return explainObject(ctx, facts.Kube, client.ObjectKey{Namespace: namespace, Name: s.name}, &corev1.PersistentVolumeClaim{}, facts.Volumes.Explain)
 	case "Service":
 		return explainObject(ctx, facts.Kube, client.ObjectKey{Namespace: namespace, Name: s.name}, &corev1.Service{}, explainer.Services.Explain)
 	case "NodePool":

@@ -33,8 +33,13 @@ in comments how. Where it cannot tell, it names the flag to pass. It changes not
 		RunE: action(func(ctx context.Context) error { return printScaffold(ctx, a, choices) }),
 	}
 	command.Flags().StringVar(&choices.Name, "name", "default", "Name of both objects")
+	command.Flags().BoolVar(&choices.Volumes, "volumes", false, "Opt the NodePool in to persistent volumes, and call both objects volumes by default")
 	readChoices := addChoiceFlags(command, &choices)
 	command.PreRunE = func(*cobra.Command, []string) error {
+		// Most clusters have a default pair by then, whose nodes this must not replace.
+		if choices.Volumes && !command.Flags().Changed("name") {
+			choices.Name = "volumes"
+		}
 		return cmp.Or(readChoices(), invalid("--name", choices.Name, validation.IsDNS1123Label))
 	}
 	return command

@@ -32,7 +32,7 @@ Oxide credentials come from the flags, the OXIDE_ variables, or the Oxide CLI's 
 	root.AddGroup(&cobra.Group{ID: "cluster", Title: "Commands:"})
 	for _, command := range []*cobra.Command{
 		checkCommand(a), valuesCommand(a), crdsCommand(a), initCommand(a), convertCommand(a), statusCommand(a), explainCommand(a),
-		pauseCommand(a), resumeCommand(a), captureCommand(a), handOverCommand(a), teardownCommand(a),
+		snapshotCommand(a), adoptCommand(a), pauseCommand(a), resumeCommand(a), captureCommand(a), handOverCommand(a), teardownCommand(a),
 	} {
 		command.GroupID = "cluster"
 		if command.Args == nil {

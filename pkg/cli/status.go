@@ -26,7 +26,7 @@ func statusCommand(a *app) *cobra.Command {
 		Short: "Show quota, nodes, rolls, addresses, and why anything is pending",
 		Long: `Show quota, nodes, rolls, addresses, and why anything is pending.
 
-With -n, it shows only that namespace's pods, Services and addresses. With no Oxide login, it shows what the cluster knows.`,
+With -n, it shows only that namespace's pods, Services, addresses and volumes. With no Oxide login, it shows what the cluster knows.`,
 		Example: `  kubectl oxide status
   kubectl oxide status --watch -n shop
   kubectl oxide status -o json | jq .quota.cpus.free`,

@@ -31,9 +31,9 @@ func teardownCommand(a *app) *cobra.Command {
 It deletes the LoadBalancer Services, then the NodePools, and waits until the cluster's addresses,
 firewall rules, instances, disks and groups are gone. With --cluster-id it deletes those itself.
 
-It lists what it would delete and asks first. The nodes' data disks go with them. Disks that were
-kept from dead nodes stay, as do borrowed and kept addresses, and all that lacks the cluster's mark,
-such as its control plane. A pause does not hold it up. You can interrupt it and run it again.`,
+It lists what it would delete and asks first. The nodes' data disks go with them. Volumes, snapshots
+and disks that were kept from dead nodes stay, as do borrowed and kept addresses, and all that lacks the
+cluster's mark, such as its control plane. A pause does not hold it up. You can interrupt it and run it again.`,
 		Example: `  # Before destroying the cluster
   kubectl oxide teardown
 
@@ -61,6 +61,7 @@ such as its control plane. A pause does not hold it up. You can interrupt it and
 	flags.StringVar(&o.ClusterID, "cluster-id", "", "Clean up after this cluster, which is gone")
 	flags.BoolVar(&o.Force, "force", false, "Also delete running instances that no NodeClaim stands for, and addresses in use")
 	flags.BoolVar(&o.DeleteKeptDisks, "delete-kept-disks", false, "Also delete the data disks that were kept from dead nodes")
+	flags.BoolVar(&o.DeleteVolumes, "delete-volumes", false, "Also delete the disks and snapshots of PersistentVolumeClaims, whatever their reclaim policy")
 	command.MarkFlagsMutuallyExclusive("list", "cluster-id")
 	command.MarkFlagsMutuallyExclusive("skip-drain", "cluster-id")
 	return command
@@ -137,8 +138,18 @@ func (o *teardownOptions) connectToGoneCluster(ctx context.Context) error {
 		return err
 	}
 	o.Rack = s.rack
-	if kube, err := o.dialKube(optionalKubeTimeout); err == nil {
-		return teardown.CheckGone(ctx, kube, o.ClusterID)
+	kube, err := o.dialKube(optionalKubeTimeout)
+	if err == nil {
+		if err := teardown.CheckGone(ctx, kube, o.ClusterID); err != nil || !o.DeleteVolumes {
+			return err
+		}
+		o.Adopted, err = teardown.ReadAdopted(ctx, kube)
+	}
+	if errors.Is(err, teardown.ErrRefused) {
+		return err
+	} else if err != nil && o.DeleteVolumes {
+		o.warn(fmt.Sprintf("no cluster could be asked whether it has adopted any of these disks (%v). If one has, and the disk is detached now, ITS DATA IS DELETED. "+
+			"Run this with that cluster's kubeconfig to spare them", err))
 	}
 	return nil
 }

@@ -170,7 +170,7 @@ func (w *world) run(args ...string) outcome {
 		}
 	}
 	onlyLooks := slices.Contains(args, "--dry-run") || slices.Contains(args, "--list") || o.code == exitRefused || o.code == exitUsage
-	if writes := w.Rack.Requests().From("kubectl-oxide").Writes(); (!slices.Contains([]string{"teardown", "pause", "resume", "hand-over"}, args[0]) || onlyLooks) && writes.Total()+len(w.kubeWrites) > 0 {
+	if writes := w.Rack.Requests().From("kubectl-oxide").Writes(); (!slices.Contains([]string{"teardown", "snapshot", "pause", "resume", "hand-over"}, args[0]) || onlyLooks) && writes.Total()+len(w.kubeWrites) > 0 {
 		w.t.Errorf("%v wrote to the rack (%v) or the cluster (%v)", args, writes, w.kubeWrites)
 	}
 	return o

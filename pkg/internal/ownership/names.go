@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Names are derived from the owner, so that a repeated create collides with the first instead of
@@ -26,6 +27,11 @@ func (m Mark) DataDiskName(index int) string { return m.diskName("data" + strcon
 
 // VolumeDiskName is the name of a PersistentVolumeClaim's disk.
 func (m Mark) VolumeDiskName() string { return m.diskName("vol") }
+
+// SnapshotName is the name of a snapshot that is taken at a time, unless a person gives one.
+func (m Mark) SnapshotName(taken time.Time) string {
+	return fit(m.Name, "-"+m.digest()+taken.UTC().Format("-20060102-150405"))
+}
 
 // diskName leads with what differs, because the guest sees only the first 20 bytes.
 func (m Mark) diskName(role string) string {

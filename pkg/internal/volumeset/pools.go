@@ -34,6 +34,9 @@ func poolsOf(nodePools []karpv1.NodePool, nodeClasses []v1alpha1.OxideNodeClass)
 	return pools
 }
 
+// NodePoolProblem says why no NodePool could give a node to even one volume.
+func NodePoolProblem(s *State) Problem { return poolProblem(s.pools, 1) }
+
 // poolProblem says why none of the NodePools could give a node to a set of so many volumes.
 // A NodeClass that is missing is Karpenter's to report.
 func poolProblem(pools []pool, volumes int) Problem {

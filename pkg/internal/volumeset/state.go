@@ -26,6 +26,8 @@ type State struct {
 	Volumes []*corev1.PersistentVolume
 	Claims  []*Claim
 	Pods    []*corev1.Pod
+	// Classes are those of our provisioner.
+	Classes []storagev1.StorageClass
 
 	claims     map[types.NamespacedName]*Claim
 	sets       map[string]*set
@@ -77,6 +79,7 @@ func Read(ctx context.Context, kube client.Reader) (*State, error) {
 	if err := list(ctx, kube, &claims, &nodeClaims, &nodes, &pools, &nodeClasses); err != nil {
 		return nil, err
 	}
+	s.Classes = ours
 	s.addClaims(claims.Items, ours)
 	s.pools, s.nodeClaims = poolsOf(pools.Items, nodeClasses.Items), nodeClaims.Items
 	for i := range s.nodeClaims {
@@ -177,6 +180,9 @@ func (s *State) readPods(ctx context.Context, kube client.Reader) error {
 	}
 	return nil
 }
+
+// Claim returns nil unless the claim is ours.
+func (s *State) Claim(key types.NamespacedName) *Claim { return s.claims[key] }
 
 // ClaimsOf returns those of a pod's claims that are ours.
 func (s *State) ClaimsOf(pod *corev1.Pod) (claims []*Claim) {

@@ -1,7 +1,7 @@
 // Package capture describes a real project as a rack file for the simulator.
 //
-// A what-if run launches the cluster's Karpenter nodes and addresses anew, so the file shows the rack as it would be without
-// them. Where the API hides something, such as a pool's range, the file has a guess and a note that says so. It holds no secret.
+// A what-if run launches the cluster's Karpenter nodes, volumes and addresses anew, so the file shows the rack as it would be
+// without them. Where the API hides something, such as a pool's range, the file has a guess and a note that says so. It holds no secret.
 package capture
 
 import (
@@ -26,7 +26,6 @@ type Source struct {
 type facts struct {
 	project.Snapshot
 	identity    oxide.Identity
-	snapshots   []oxide.Snapshot
 	pools       []oxide.IPPool
 	subnetPools []oxide.SubnetPool
 	keys        []oxide.SSHKey
@@ -38,9 +37,6 @@ func read(ctx context.Context, rack *oxide.Client) (f facts, err error) {
 		return f, err
 	}
 	if f.Snapshot, err = project.Read(ctx, rack); err != nil {
-		return f, err
-	}
-	if f.snapshots, err = rack.SnapshotList(ctx); err != nil {
 		return f, err
 	}
 	if f.pools, err = project.Pools(ctx, rack); err != nil {
@@ -67,7 +63,7 @@ func (s Source) Capture(ctx context.Context) (File, error) {
 		Images: []image{}, Subnets: []subnet{},
 		Notes: []string{
 			fmt.Sprintf("A rack file for oxide-sim, captured from project %s at %s.", f.identity.Project.Name, s.Rack.Host()),
-			"otherUsage is all use of the quota but this cluster's Karpenter nodes and what is listed here.",
+			"otherUsage is all use of the quota but this cluster's Karpenter nodes, its volumes and what is listed here.",
 			"The API does not show latencies, the pools' sizes, or how full the sleds are.",
 		},
 	}
@@ -82,7 +78,7 @@ func (s Source) Capture(ctx context.Context) (File, error) {
 			listed = oxide.Resources{CPUs: listed.CPUs + used.CPUs, Memory: listed.Memory + used.Memory, Storage: listed.Storage + used.Storage}
 		}
 	}
-	for _, snapshot := range f.snapshots {
+	for _, snapshot := range f.Inventory.Snapshots {
 		listed.Storage += snapshot.Size
 	}
 	file.OtherUsage = resourcesOf(project.Minus(f.Utilization.Provisioned, listed))
@@ -103,7 +99,7 @@ func (file *File) addCatalog(f facts) {
 		}
 		file.Images = append(file.Images, image{nameOf(i.Meta), string(scope), i.OS, i.Version, size(i.Size), i.Created})
 	}
-	for _, s := range f.snapshots {
+	for _, s := range f.Inventory.Snapshots {
 		file.Snapshots = append(file.Snapshots, snapshot{nameOf(s.Meta), size(s.Size)})
 	}
 	for _, s := range f.Network.Subnets {

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/explain"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/login"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/pausing"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/project"
@@ -43,6 +44,7 @@ type facts struct {
 	waiting    waiting
 	// providerTooOld is set if the provider cannot heed a pause.
 	providerTooOld bool
+	volumes        volumeCheck
 }
 
 // Run makes the checks.
@@ -57,7 +59,7 @@ func (c Checker) Run(ctx context.Context) Report {
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), addressCheck{&f}.serviceProxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
 	report.add(f.nodePools(), f.features(), f.ipv6(), f.waiting.pods, judgeProxies(f.proxies, f.proxiesErr))
-	report.add(f.pause(), f.breakers(), f.launchHalts(), f.heldNodes(), f.dataDisks(projectRead))
+	report.add(f.pause(), f.breakers(), f.launchHalts(), f.heldNodes(), f.dataDisks(projectRead), f.volumes.run(&f, projectRead))
 	return report
 }
 
@@ -72,7 +74,8 @@ func (c Checker) readCluster(ctx context.Context, f *facts) error {
 	f.events, f.eventsErr = cluster.ReadEvents(ctx, kube)
 	f.providerTooOld = pausing.IsTooOld(ctx, kube, f.installed.Provider)
 	f.karpenter = readKarpenter(ctx, kube)
-	f.waiting = readWaiting(ctx, kube, f.installed, c.Clock)
+	explained, err := explain.Read(ctx, kube, f.installed, c.Clock)
+	f.waiting, f.volumes = readWaiting(ctx, explained, err), readVolumes(ctx, explained, err)
 	f.Cluster, err = cluster.Read(ctx, kube)
 	f.proxies, f.proxiesErr = proxies.Read(ctx, kube, c.ProxyStats, "", f.Services)
 	return err

@@ -9,9 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
@@ -28,18 +26,17 @@ type waiting struct{ services, pods []Finding }
 
 // unremarkable are the causes that pass by themselves, or that another check reports.
 var unremarkable = []explain.Cause{
-	explain.AwaitsCCM, explain.AwaitsScheduler, explain.AwaitsLaunch, explain.NodeComing, explain.FitsExistingNode, explain.Preempting,
+	explain.AwaitsCCM, explain.AwaitsScheduler, explain.AwaitsLaunch, explain.NodeComing, explain.AwaitsDisks, explain.FitsExistingNode, explain.Preempting,
 	explain.SchedulingGated, explain.Deleting, explain.Undetermined,
 	explain.CCMNotRunning, explain.ProviderNotRunning, explain.NoNodePool, halt.Reason,
 }
 
-func readWaiting(ctx context.Context, kube client.Client, installed cluster.Installation, clk clock.Clock) waiting {
+func readWaiting(ctx context.Context, f *explain.Facts, err error) waiting {
 	var (
 		services   corev1.ServiceList
 		pods       corev1.PodList
 		namespaces corev1.NamespaceList
 	)
-	f, err := explain.Read(ctx, kube, installed, clk)
 	if err == nil {
 		err = errors.Join(f.Kube.List(ctx, &services), f.Kube.List(ctx, &pods), f.Kube.List(ctx, &namespaces))
 	}

@@ -42,6 +42,9 @@ func IsBorrowed(service *corev1.Service, address project.Address) bool {
 
 // OwnerName says whom a mark names, as in "Service shop/web".
 func OwnerName(mark ownership.Mark) string {
+	if mark.Kind == ownership.Snapshot {
+		mark.Kind = ownership.PersistentVolumeClaim
+	}
 	if mark.Kind != ownership.Service {
 		return string(mark.Kind) + " " + mark.Name
 	}

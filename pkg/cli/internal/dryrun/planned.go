@@ -13,10 +13,11 @@ import (
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/standin"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 // asPlanned shows pods as the provider shows them to Karpenter: with their constraints on sleds restated,
-// and without those for which launches are halted.
+// and without those for which launches are halted, or whose node could not have its volumes.
 type asPlanned struct {
 	client.Client
 	topology *topology.Cluster
@@ -35,7 +36,7 @@ func readTopology(ctx context.Context, kube client.Reader) (*topology.Cluster, e
 	return topology.NewCluster(nodes.Items, pods.Items, namespaces.Items), nil
 }
 
-func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) (err error) {
 	if err := a.Client.List(ctx, list, opts...); err != nil {
 		return err
 	}
@@ -48,8 +49,11 @@ func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...cli
 			}
 		}
 		pods.Items = shown
+		if node, _ := new(client.ListOptions).ApplyOptions(opts).FieldSelector.RequiresExactMatch("spec.nodeName"); node == "" {
+			pods.Items, err = volumeset.Servable(ctx, a.Client, shown)
+		}
 	}
-	return nil
+	return err
 }
 
 // withStandIns adds the DaemonSets that the provider shows to Karpenter beside the real ones.

@@ -26,6 +26,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/proxies"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/providerstatus"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 // Facts are a cluster at one moment.
@@ -42,6 +43,7 @@ type Facts struct {
 	Inventory *project.Inventory
 	// ProxyStats is for the caller of Read to set.
 	ProxyStats proxies.Stats
+	Volumes    Volumes
 
 	clock     clock.Clock
 	published *providerstatus.Status
@@ -69,6 +71,7 @@ func Read(ctx context.Context, live client.Client, installed cluster.Installatio
 		f.AllNodePools = append(f.AllNodePools, &pools.Items[i])
 	}
 	nodepoolutils.OrderByWeight(f.AllNodePools)
+	f.Volumes = readVolumes(ctx, f)
 	if lease := new(coordinationv1.Lease); live.Get(ctx, installed.ProviderLease(), lease) == nil {
 		f.leader = lease
 	}
@@ -150,6 +153,8 @@ func (f *Facts) Claim(claim *karpv1.NodeClaim) (Reason, bool) {
 		return because(Launching, "%s", cmp.Or(f.Events.Warning(claim.UID), "is launching")), true
 	case !launched.IsTrue():
 		return because(LaunchFailed, "is not launched: %s", launched.Message), true
+	case volumeset.AwaitsDisks(claim):
+		return f.Volumes.handover(claim), true
 	case !registered.IsTrue():
 		return f.joining(claim, launched.LastTransitionTime.Time), true
 	case initialized.IsTrue():
@@ -166,6 +171,10 @@ const booting = 10 * time.Minute
 
 func (f *Facts) joining(claim *karpv1.NodeClaim, launched time.Time) Reason {
 	const fix = "Read the instance's serial console. The provider replaces it by itself."
+	// The instance was stopped while it waited for disks.
+	if attached := volumeset.AttachmentOf(claim).Time; attached.After(launched) {
+		launched = attached
+	}
 	if !launched.IsZero() && f.Now.Sub(launched) > booting {
 		return because(NotJoining, "it has not joined in over %.0f minutes", booting.Minutes()).fix(fix)
 	}

@@ -157,6 +157,9 @@ func blockedBy(blockers dryrun.Blockers) (Reason, bool) {
 }
 
 func (n Nodes) replacing(claim *karpv1.NodeClaim) Reason {
+	if reason, moves := n.Volumes.successor(claim); moves {
+		return reason
+	}
 	chosen := claim.DeepCopy().StatusConditions().Get(karpv1.ConditionTypeDisruptionReason)
 	for i := range n.NodeClaims {
 		other := &n.NodeClaims[i]

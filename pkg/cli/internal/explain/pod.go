@@ -69,6 +69,9 @@ func (p *Pods) Explain(ctx context.Context, pod *corev1.Pod) Explanation {
 
 // beyondKarpenter finds the reasons that no new node would change.
 func (p *Pods) beyondKarpenter(ctx context.Context, pod *corev1.Pod) (Reason, bool) {
+	if reason, found := p.Volumes.pod(pod); found {
+		return reason, true
+	}
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return because(Deleting, "is being removed"), true

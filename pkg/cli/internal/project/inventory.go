@@ -18,6 +18,7 @@ import (
 type Inventory struct {
 	Instances       []oxide.Instance
 	Disks           []oxide.Disk
+	Snapshots       []oxide.Snapshot
 	FloatingIPs     []oxide.FloatingIP
 	ExternalSubnets []oxide.ExternalSubnet
 	Groups          []oxide.AntiAffinityGroup
@@ -36,6 +37,9 @@ func ReadInventory(ctx context.Context, rack *oxide.Client) (Inventory, error) {
 	}
 	if inv.Disks, err = byName(rack.DiskList(ctx)); err != nil {
 		return Inventory{}, fmt.Errorf("listing disks: %w", err)
+	}
+	if inv.Snapshots, err = byName(rack.SnapshotList(ctx)); err != nil {
+		return Inventory{}, fmt.Errorf("listing snapshots: %w", err)
 	}
 	if err = inv.readAddresses(ctx, rack); err != nil {
 		return Inventory{}, err
@@ -78,7 +82,7 @@ func (inv Inventory) BootDisk(instance oxide.Instance) (oxide.Disk, bool) {
 	return find(inv.Disks, func(d oxide.Disk) bool { return d.ID == instance.BootDiskID })
 }
 
-// Usage sums the quota taken by a cluster's marked instances and disks, and by other instances with their disks.
+// Usage sums the quota taken by a cluster's marked instances and disks, its volumes' included, and by other instances with their disks.
 func (inv Inventory) Usage(clusterID string, others []oxide.Instance) oxide.Resources {
 	counted := map[string]bool{}
 	for _, instance := range others {
@@ -93,7 +97,8 @@ func (inv Inventory) Usage(clusterID string, others []oxide.Instance) oxide.Reso
 		}
 	}
 	for _, disk := range inv.Disks {
-		if _, ours := ownership.Ours(disk.Description, clusterID, ownership.NodeClaim); ours || counted[disk.Status.InstanceID] {
+		_, ofNode := ownership.Ours(disk.Description, clusterID, ownership.NodeClaim)
+		if _, ofClaim := ownership.Ours(disk.Description, clusterID, ownership.PersistentVolumeClaim); ofNode || ofClaim || counted[disk.Status.InstanceID] {
 			used.Storage += disk.Size
 		}
 	}

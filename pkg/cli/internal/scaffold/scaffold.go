@@ -30,6 +30,8 @@ type Choices struct {
 	Family v1alpha1.BootstrapFamily
 	// Image is a name, a glob or an ID, and Subnet is "vpc/name" or "name".
 	Image, Subnet string
+	// Volumes opts the NodePool in to them.
+	Volumes bool
 }
 
 // Facts are the project and the cluster.
@@ -84,6 +86,11 @@ func Build(facts Facts, choices Choices) (Manifests, error) {
 			fmt.Sprintf("Subnet %s: %s.", subnet.Path(), whySubnet),
 			"The limits are the silo's whole quota. Lower them to leave room for others.",
 		},
+	}
+	if choices.Volumes {
+		if err := m.optIn(); err != nil {
+			return Manifests{}, err
+		}
 	}
 	if cni, taints := facts.StartupTaints(); len(taints) > 0 {
 		m.NodePool.Spec.Template.Spec.StartupTaints = taints

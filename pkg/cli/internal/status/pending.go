@@ -56,6 +56,7 @@ func (f Facts) pending(ctx context.Context, explainer explain.Explainer, service
 			all.add("NodeClaim", &f.NodeClaims[i], reason)
 		}
 	}
+	addPendingClaims(&all, f)
 	var pods pendingList
 	for i := range f.Pods {
 		if pod := &f.Pods[i]; pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil {

@@ -35,6 +35,7 @@ func (s Status) Print(page *output.Page) {
 	}
 	section(page, "Addresses", addresses)
 	printProxies(page, s.Proxies)
+	printStorage(page, s.Storage, s.now)
 
 	s.printHeld(page)
 	s.printKeptDisks(page)

@@ -28,7 +28,7 @@ import (
 type Facts struct {
 	*explain.Facts
 	ClusterID, Project, Host string
-	// Namespace limits the pods, Services and addresses, if it is set.
+	// Namespace limits the pods, Services, addresses and volumes, if it is set.
 	Namespace   string
 	Utilization oxide.Utilization
 	// RackErr is why there is no Inventory.
@@ -50,6 +50,7 @@ type Status struct {
 	NodePools []NodePool      `json:"nodePools"`
 	Rolls     []explain.Roll  `json:"rolls"`
 	Proxies   []proxies.Proxy `json:"proxies"`
+	Storage
 	// RackError is why the report has only what the cluster knows.
 	RackError string `json:"rackError,omitempty"`
 
@@ -70,7 +71,7 @@ type Quota struct {
 	Storage Share `json:"storage"`
 }
 
-// Share splits one resource's quota. Ours counts all of the cluster's nodes, Karpenter's or not.
+// Share splits one resource's quota. Ours counts all of the cluster's nodes, Karpenter's or not, and its volumes and snapshots.
 type Share struct {
 	Ours   int64 `json:"ours"`
 	Others int64 `json:"others"`
@@ -109,6 +110,8 @@ func Summarize(ctx context.Context, f Facts) (Status, error) {
 		KeptDisks: []cluster.KeptDisk{},
 		now:       f.Now,
 	}
+	storage := storageOf(f)
+	s.Storage = storage.in(f.Namespace)
 	var err error
 	if s.Proxies, err = proxies.Read(ctx, f.Kube, f.ProxyStats, f.Namespace, services.Items); err != nil {
 		return Status{}, err
@@ -126,16 +129,17 @@ func Summarize(ctx context.Context, f Facts) (Status, error) {
 		return s, nil
 	}
 	nodes := f.NodeInstances(*f.Inventory)
-	s.Quota, s.Nodes, s.Addresses, s.KeptDisks = f.quota(nodes), groupNodes(nodes), f.addresses(nodes), f.KeptDisks(*f.Inventory)
+	s.Quota, s.Nodes, s.Addresses, s.KeptDisks = f.quota(nodes, storage), groupNodes(nodes), f.addresses(nodes), f.KeptDisks(*f.Inventory)
 	return s, nil
 }
 
-func (f Facts) quota(nodes []cluster.NodeInstance) Quota {
+func (f Facts) quota(nodes []cluster.NodeInstance, storage Storage) Quota {
 	var instances []oxide.Instance
 	for _, n := range nodes {
 		instances = append(instances, n.Instance)
 	}
 	ours, quota := f.Inventory.Usage(f.ClusterID, instances), f.Utilization.Capacity
+	ours.Storage += storage.usage(*f.Inventory, f.ClusterID, instances)
 	others, free := project.Minus(f.Utilization.Provisioned, ours), project.Minus(quota, f.Utilization.Provisioned)
 	return Quota{
 		CPUs:    Share{ours.CPUs, others.CPUs, free.CPUs, quota.CPUs},

@@ -19,6 +19,8 @@ type ClusterSummary struct {
 	KeptAddresses int    `json:"keptAddresses"`
 	Rules         int    `json:"rules"`
 	Groups        int    `json:"groups"`
+	Volumes       int    `json:"volumes"`
+	Snapshots     int    `json:"snapshots"`
 	// Example is one of its owners, to help in telling clusters apart.
 	Example string `json:"example"`
 }
@@ -41,6 +43,7 @@ func ListClusters(inventory project.Inventory) ClusterList {
 		summary := ClusterSummary{
 			ID: id, Example: examples[id], Instances: len(instances), Disks: len(only(goes, Disk)), Groups: len(only(goes, Group)),
 			Addresses: len(only(goes, Address)), KeptAddresses: len(kept), Rules: len(only(goes, Rule)),
+			Volumes: len(only(goes, Volume)), Snapshots: len(only(goes, Snapshot)),
 		}
 		summary.Running = len(slices.DeleteFunc(instances, func(item Item) bool { return !item.InUse }))
 		list.Clusters = append(list.Clusters, summary)
@@ -54,10 +57,10 @@ func (l ClusterList) Print(page *output.Page) {
 		page.Linef("Nothing in the project carries a cluster's mark.")
 		return
 	}
-	rows := [][]string{{"CLUSTER ID", "INSTANCES", "RUNNING", "DISKS", "ADDRESSES", "KEPT", "RULES", "GROUPS", "ONE OWNER"}}
+	rows := [][]string{{"CLUSTER ID", "INSTANCES", "RUNNING", "DISKS", "ADDRESSES", "KEPT", "RULES", "GROUPS", "VOLUMES", "SNAPSHOTS", "ONE OWNER"}}
 	for _, c := range l.Clusters {
 		row := []string{c.ID}
-		for _, n := range []int{c.Instances, c.Running, c.Disks, c.Addresses, c.KeptAddresses, c.Rules, c.Groups} {
+		for _, n := range []int{c.Instances, c.Running, c.Disks, c.Addresses, c.KeptAddresses, c.Rules, c.Groups, c.Volumes, c.Snapshots} {
 			row = append(row, strconv.Itoa(n))
 		}
 		rows = append(rows, append(row, c.Example))

@@ -58,7 +58,9 @@ func explain(ctx context.Context, kube client.Reader, remaining []Item) ([]Item,
 	explained := slices.Clone(remaining)
 	for i, item := range explained {
 		explained[i].Reason = cmp.Or(item.Reason, reasons[item.ID])
-		if explained[i].Reason == "" && item.Owner != "" {
+		if explained[i].Reason == "" && (item.Kind.isVolumeData() || item.Kind == PersistentVolume) {
+			explained[i].Reason, explained[i].follows = "goes after the nodes", true
+		} else if explained[i].Reason == "" && item.Owner != "" {
 			explained[i].Reason, explained[i].follows = "goes with "+item.Owner, true
 		}
 		explained[i].follows = explained[i].follows || explained[i].Reason == afterServices || explained[i].Reason == notDeleted

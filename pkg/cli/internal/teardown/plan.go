@@ -71,6 +71,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 			plan.Delete = append(plan.Delete, item)
 		}
 	}
+	planVolumes(t, now, &plan)
 	if now.StoredPause != nil {
 		plan.Delete = append(plan.Delete, objectItem(Pause, now.StoredPause))
 	}
@@ -97,10 +98,12 @@ func (p *Plan) leaveOthers(now snapshot, borrowers map[string]string) {
 	}
 }
 
-// resources leaves out the probes for a clone while the controllers that make and remove them still run.
+// resources leaves out volumes and snapshots, and the probes for a clone while the controllers that make and remove them still run.
 func (t *Teardown) resources(now snapshot) (goes, kept []Item) {
 	goes, kept = resourcesOf(now.inventory, t.ClusterID)
-	return slices.DeleteFunc(goes, func(item Item) bool { return t.Kube != nil && item.mark.Kind == ownership.Probe }), kept
+	return slices.DeleteFunc(goes, func(item Item) bool {
+		return item.Kind.isVolumeData() || t.Kube != nil && item.mark.Kind == ownership.Probe
+	}), kept
 }
 
 // DataLoss says what is lost for good, or returns "".
@@ -144,6 +147,7 @@ type snapshot struct {
 	// foreign are the LoadBalancer Services that are not among the owners, as something else serves them.
 	foreign    []corev1.Service
 	companions []corev1.Service
+	volumes    []corev1.PersistentVolume
 }
 
 // readSnapshot reads the owners first: whatever they go on to make on the rack is then seen while they still are.
@@ -153,6 +157,9 @@ func (t *Teardown) readSnapshot(ctx context.Context) (now snapshot, err error) {
 			return snapshot{}, err
 		}
 		if now.Safeguards, err = cluster.ReadSafeguards(ctx, t.Kube); err != nil {
+			return snapshot{}, err
+		}
+		if now.volumes, err = readVolumes(ctx, t.Kube); err != nil {
 			return snapshot{}, err
 		}
 		if now.companions, err = readCompanions(ctx, t.Kube); err != nil {

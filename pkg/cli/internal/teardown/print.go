@@ -35,6 +35,9 @@ func (p Plan) Print(page *output.Page) {
 	if loss := p.DataLoss(); loss != "" {
 		page.Linef("\n%s", page.Styled(output.Red, loss))
 	}
+	if loss := volumeData(p.Delete); loss != "" {
+		page.Linef("\n%s", page.Styled(output.Red, "This deletes "+loss+" and all the data there, whatever the reclaim policy."))
+	}
 	page.Linef("")
 }
 
@@ -48,6 +51,9 @@ func (r Result) Print(page *output.Page) {
 		page.Linef("%s Nothing of cluster %s is left to delete in project %s.", page.Styled(output.Green, "Done."), r.ClusterID, r.Project)
 		if kept := only(r.Stay, Disk); len(kept) > 0 {
 			page.Linef("Still kept: %s. Delete each with `oxide disk delete`, or all with --delete-kept-disks.", output.Count(len(kept), "disk"))
+		}
+		if left := volumeData(r.Stay); left != "" {
+			page.Linef("Left on the rack: %s. The list above says why.", left)
 		}
 		return
 	case TimedOut:

@@ -16,26 +16,30 @@ import (
 // Kind is the kind of an Item.
 type Kind string
 
-// The kinds, in the order in which they go.
+// The kinds, in the order in which they go. A Disk is a node's own, and a Volume a claim's.
 const (
-	Service   Kind = "Service"
-	Companion Kind = "companion"
-	NodePool  Kind = "NodePool"
-	NodeClaim Kind = "NodeClaim"
-	Address   Kind = "address"
-	Rule      Kind = "rule"
-	Instance  Kind = "instance"
-	Disk      Kind = "disk"
-	Group     Kind = "group"
-	Pause     Kind = "pause"
+	Service          Kind = "Service"
+	Companion        Kind = "companion"
+	NodePool         Kind = "NodePool"
+	NodeClaim        Kind = "NodeClaim"
+	PersistentVolume Kind = "PersistentVolume"
+	Address          Kind = "address"
+	Rule             Kind = "rule"
+	Instance         Kind = "instance"
+	Disk             Kind = "disk"
+	Volume           Kind = "volume"
+	Snapshot         Kind = "snapshot"
+	Group            Kind = "group"
+	Pause            Kind = "pause"
 )
 
-var kinds = []Kind{Service, Companion, NodePool, NodeClaim, Address, Rule, Instance, Disk, Group, Pause}
+var kinds = []Kind{Service, Companion, NodePool, NodeClaim, PersistentVolume, Address, Rule, Instance, Disk, Volume, Snapshot, Group, Pause}
 
 // ownerKinds says which kind of owner a mark must name to count on each kind of resource.
 var ownerKinds = map[Kind]ownership.Kind{
 	Address: ownership.Service, Rule: ownership.Service,
 	Instance: ownership.NodeClaim, Disk: ownership.NodeClaim,
+	Volume: ownership.PersistentVolumeClaim, Snapshot: ownership.Snapshot,
 	Group: ownership.NodePool,
 }
 
@@ -100,6 +104,10 @@ func marked(inventory project.Inventory) []Item {
 	}
 	for _, disk := range inventory.Disks {
 		add(Item{Kind: Disk, Name: disk.Name, ID: disk.ID, Detail: output.Size(disk.Size)}, disk.Description)
+		add(Item{Kind: Volume, Name: disk.Name, ID: disk.ID, Detail: output.Size(disk.Size)}, disk.Description)
+	}
+	for _, snapshot := range inventory.Snapshots {
+		add(Item{Kind: Snapshot, Name: snapshot.Name, ID: snapshot.ID, Detail: output.Size(snapshot.Size)}, snapshot.Description)
 	}
 	for _, group := range inventory.Groups {
 		add(Item{Kind: Group, Name: group.Name, ID: group.ID}, group.Description)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -37,6 +38,10 @@ type Teardown struct {
 	SkipDrain bool
 	// DeleteKeptDisks includes the data disks that had outlived their nodes before teardown began.
 	DeleteKeptDisks bool
+	// DeleteVolumes includes the marked disks of PersistentVolumeClaims, their PersistentVolumes, and the marked snapshots.
+	DeleteVolumes bool
+	// Adopted are another cluster's PersistentVolumes, whose disks stay.
+	Adopted []corev1.PersistentVolume
 	// Progress is called with what remains after every look. At the first, and then now and again, that has reasons.
 	Progress func(elapsed time.Duration, remaining []Item)
 }
@@ -148,7 +153,7 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 	}
 	objects := now.objects()
 	resources, _ := t.resources(now)
-	resources = slices.DeleteFunc(resources, plan.keeps)
+	resources = append(slices.DeleteFunc(resources, plan.keeps), remainingVolumes(t, now, plan)...)
 	state := &attempt{remaining: append(slices.Clone(objects), resources...)}
 	for i, item := range state.remaining {
 		if !confirmed[item.key()] && t.needsConfirming(item.Kind) {
@@ -169,8 +174,10 @@ func (t *Teardown) advance(ctx context.Context, plan Plan, confirmed map[string]
 		return state, nil
 	case !t.Force && slices.ContainsFunc(resources, func(item Item) bool { return item.InUse }):
 		return blockAll(resources), nil
+	case len(only(resources, PersistentVolume)) > 0:
+		return state, deleteVolumes(ctx, t, now, resources)
 	}
-	return sweeper{t.Rack, t.ClusterID, t.Force}.sweep(ctx, resources)
+	return sweeper{t.Rack, t.ClusterID, t.Force, t.DeleteVolumes}.sweep(ctx, resources)
 }
 
 // blockAll spares everything while any of it is in use: a copy of the cluster would need its rules and stopped nodes too.
@@ -188,7 +195,7 @@ func blockAll(resources []Item) *attempt {
 
 // needsConfirming is false for what a NodePool or a Service that is on its way out may still make.
 func (t *Teardown) needsConfirming(kind Kind) bool {
-	return t.Kube == nil || kind == Service || kind == NodePool
+	return t.Kube == nil || kind == Service || kind == NodePool || kind.isVolumeData()
 }
 
 // Err is nil if the teardown did all that it set out to do.

@@ -25,12 +25,13 @@ type sweeper struct {
 	rack      *oxide.Client
 	clusterID string
 	force     bool
+	volumes   bool
 }
 
 // mayDelete goes by the mark in a description that was just read.
 func (s sweeper) mayDelete(kind Kind, description string) bool {
 	mark, marked := ownership.ParseMark(description)
-	return marked && mark.Cluster == s.clusterID && kind.counts(mark) && !mark.Keep
+	return marked && mark.Cluster == s.clusterID && kind.counts(mark) && !mark.Keep && (s.volumes || !kind.isVolumeData())
 }
 
 // sweep takes one step on each resource. Kinds go in order, since each frees the next.
@@ -73,8 +74,10 @@ func (s sweeper) step(ctx context.Context, item Item) error {
 		err = s.removeRules(ctx, item.VPC)
 	case Instance:
 		err = s.removeInstance(ctx, item.ID)
-	case Disk:
-		err = s.removeDisk(ctx, item.ID)
+	case Disk, Volume:
+		err = s.removeDisk(ctx, item.Kind, item.ID)
+	case Snapshot:
+		err = s.removeSnapshot(ctx, item.ID)
 	case Group:
 		err = s.removeGroup(ctx, item.ID)
 	}
@@ -154,10 +157,10 @@ func (s sweeper) removeInstance(ctx context.Context, id string) error {
 	return err
 }
 
-func (s sweeper) removeDisk(ctx context.Context, id string) error {
+func (s sweeper) removeDisk(ctx context.Context, kind Kind, id string) error {
 	disk, err := s.rack.DiskView(ctx, id)
 	switch {
-	case err != nil || !s.mayDelete(Disk, disk.Description):
+	case err != nil || !s.mayDelete(kind, disk.Description):
 		return err
 	case disk.IsDeletable():
 		return s.rack.DiskDelete(ctx, id)
