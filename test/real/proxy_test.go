@@ -149,7 +149,7 @@ func (l *proxyLab) testCheck(t *testing.T, s site) {
 	eventually(t, "the pod to be out", func() error { return want("its requests", s.spread(t, 30)[pod.Name], 0) })
 	l.run(t, "kubectl wait --for=condition=Ready pod/%s --timeout=1s", pod.Name)
 	eventually(t, "status to show it", func() error {
-		return want("a row for the pod", slices.ContainsFunc(strings.Split(l.run(t, "kubectl oxide status | sed -n /^Proxies/,/^$/p"), "\n"), func(row string) bool {
+		return want("a row for the pod", slices.ContainsFunc(strings.Split(l.run(t, "kubectl oxide status --project %s | sed -n /^Proxies/,/^$/p", l.Rack.Project()), "\n"), func(row string) bool {
 			return strings.Contains(row, "default/checked") && strings.Contains(row, "2/3") && strings.Contains(row, pod.Status.PodIP+":8080 (Layer7 wrong status 503)")
 		}), true)
 	})
