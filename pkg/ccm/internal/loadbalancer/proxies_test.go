@@ -174,7 +174,7 @@ func TestARenumberedPortIsNotServedWithoutItsTLS(t *testing.T) {
 	}, withProxies)
 }
 
-// kubectl replace takes the finalizer off, until the service controller puts it back.
+// kubectl replace takes the finalizer off, and it can be a while until that is put back.
 func TestAProxyOutlastsTheLossOfAFinalizer(t *testing.T) {
 	for _, names := range [][]string{{"one"}, {"one", "two"}} {
 		run(t, func(w *world) {
@@ -184,11 +184,12 @@ func TestAProxyOutlastsTheLossOfAFinalizer(t *testing.T) {
 				w.settleProxy(name, "Serving", "TLS")
 			}
 			pod, finalizers := w.proxyPods()[0].UID, w.service("one").Finalizers
-			for _, now := range [][]string{nil, finalizers} {
-				w.editService("one", func(s *corev1.Service) { s.Finalizers = now })
-				w.throughout(time.Minute, w.ways("one", "TLS"))
-			}
-			w.must(want("the first pod", w.proxyPods()[0].UID, pod))
+			w.locked(func() { w.refuseStatus = true })
+			w.editService("one", func(s *corev1.Service) { s.Finalizers = nil })
+			w.throughout(time.Minute, w.ways("one", "TLS"))
+			w.locked(func() { w.refuseStatus = false })
+			w.throughout(time.Minute, w.ways("one", "TLS"))
+			w.must(errors.Join(want("the first pod", w.proxyPods()[0].UID, pod), want("finalizers", w.service("one").Finalizers, finalizers)))
 		}, withProxies)
 	}
 }

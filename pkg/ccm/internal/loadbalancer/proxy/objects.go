@@ -168,10 +168,11 @@ func (o objects) place(spec *corev1.PodSpec, preferred []string) {
 		LabelSelector: ours, MatchLabelKeys: sameRevision, TopologyKey: corev1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule,
 		MinDomains: new(int32(max(o.addresses, min(o.replicas(), defaultReplicas)))), NodeTaintsPolicy: new(corev1.NodeInclusionPolicyHonor),
 	}}
+	// Karpenter drops all terms but the last before it drops a preference, so that has to be the one that a new node meets.
+	terms := placeholder.NodeTerms(o.nodeSelector)
+	slices.Reverse(terms)
 	spec.Affinity = &corev1.Affinity{
-		NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-			NodeSelectorTerms: placeholder.NodeTerms(o.nodeSelector),
-		}},
+		NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}},
 		PodAffinity: &corev1.PodAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
 			Weight: 100, PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: ours, MatchLabelKeys: sameRevision, TopologyKey: corev1.LabelHostname},
 		}}},
