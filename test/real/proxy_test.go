@@ -96,6 +96,7 @@ addressType: IPv4, ports: [{name: port-91, port: 8080}], endpoints: [{addresses:
 		eventually(t, "a reply", at(v4, 91).seenBy("http"))
 		must(t, want("the pod", at(v4, 91).get().pod, pod.Name))
 	})
+	t.Run("as many pods as a DNS answer holds", func(t *testing.T) { l.testManyPods(t, "v1", 100) })
 	must(t, want("proxies", len(strings.Fields(l.run(t, "kubectl get deployments --selector k8s.oxide/proxy --output name"))), 1))
 }
 
@@ -149,9 +150,8 @@ func (l *proxyLab) testCheck(t *testing.T, s site) {
 	eventually(t, "the pod to be out", func() error { return want("its requests", s.spread(t, 30)[pod.Name], 0) })
 	l.run(t, "kubectl wait --for=condition=Ready pod/%s --timeout=1s", pod.Name)
 	eventually(t, "status to show it", func() error {
-		return want("a row for the pod", slices.ContainsFunc(strings.Split(l.run(t, "kubectl oxide status --project %s | sed -n /^Proxies/,/^$/p", l.Rack.Project()), "\n"), func(row string) bool {
-			return strings.Contains(row, "default/checked") && strings.Contains(row, "2/3") && strings.Contains(row, pod.Status.PodIP+":8080 (Layer7 wrong status 503)")
-		}), true)
+		row := l.statusRow(t, "checked")
+		return want(row, strings.Contains(row, " 2/3 ") && strings.Contains(row, pod.Status.PodIP+":8080 (Layer7 wrong status 503)"), true)
 	})
 	response, err := http.Get(fmt.Sprintf("http://%s:8404/metrics?no-maint", l.pods(t, proxyPods)[0].Status.PodIP))
 	must(t, err)
@@ -160,6 +160,31 @@ func (l *proxyLab) testCheck(t *testing.T, s site) {
 	must(t, errors.Join(err, want("HAProxy's metrics count two", strings.Contains(string(metrics), `haproxy_backend_active_servers{proxy="checked:88"} 2`), true)))
 	l.run(t, "curl --silent --fail http://%s:8080/well", pod.Status.PodIP)
 	eventually(t, "the pod to be back", func() error { return want("pods", len(s.spread(t, 6)), 3) })
+}
+
+// statusRow returns what kubectl oxide status says of a Service's proxy.
+func (l *proxyLab) statusRow(t *testing.T, service string) string {
+	t.Helper()
+	return l.run(t, "kubectl oxide status --project %s | sed -n '/^Proxies/,/^$/{/default.%s /p}'", l.Rack.Project(), service)
+}
+
+// testManyPods has DNS name unused addresses beside the echo pods', as that many real pods would not fit here.
+func (l *proxyLab) testManyPods(t *testing.T, service string, count int) {
+	headless := l.run(t, "kubectl get services --selector k8s.oxide/proxy-for=%s --output 'jsonpath={.items[0].metadata.name} {.items[0].spec.ports[0].name}'", service)
+	name, port, _ := strings.Cut(headless, " ")
+	pods := l.pods(t, echoPods)
+	unused := netip.MustParseAddr(pods[0].Status.PodIP).As4()
+	var endpoints []string
+	for i := range count - len(pods) {
+		unused[3] = byte(100 + i)
+		endpoints = append(endpoints, fmt.Sprintf("{addresses: [%s]}", netip.AddrFrom4(unused)))
+	}
+	must(t, l.Apply(t.Context(), fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: many, labels: {kubernetes.io/service-name: %s}},
+addressType: IPv4, ports: [{name: %s, port: 8081}], endpoints: [%s]}`, name, port, strings.Join(endpoints, ", "))))
+	eventually(t, "the proxy to know them all", func() error {
+		row := l.statusRow(t, service)
+		return want(row, strings.Contains(row, fmt.Sprintf(" %d/%d ", len(pods), count)), true)
+	})
 }
 
 // testChanges takes a Service on a floating IP through its life, under load.

@@ -98,7 +98,11 @@ func TestThroughput(t *testing.T) {
 		var without, through, byHand []measurement
 		var ratios []float64
 		for round := range *throughputRounds {
-			without, through, byHand = append(without, wrk(t, unproxied, c.args)), append(through, wrk(t, c.ours, c.args)), append(byHand, wrk(t, c.tuned, c.args))
+			if without = append(without, wrk(t, unproxied, c.args)); round%2 == 0 {
+				through, byHand = append(through, wrk(t, c.ours, c.args)), append(byHand, wrk(t, c.tuned, c.args))
+			} else {
+				byHand, through = append(byHand, wrk(t, c.tuned, c.args)), append(through, wrk(t, c.ours, c.args))
+			}
 			ratios = append(ratios, 100*through[round].rate/byHand[round].rate)
 		}
 		slices.Sort(ratios)
@@ -130,7 +134,7 @@ var (
 
 func wrk(t *testing.T, url string, args []string) (m measurement) {
 	t.Helper()
-	args = append([]string{"--threads", "1", "--connections", "32", "--duration", "3s", "--timeout", "10s", "--latency", url}, args...)
+	args = append([]string{"--threads", "1", "--connections", "32", "--duration", "2s", "--timeout", "10s", "--latency", url}, args...)
 	output, err := exec.CommandContext(t.Context(), "wrk", args...).CombinedOutput()
 	figures := wrkFigures.FindSubmatch(output)
 	if err != nil || figures == nil || wrkFailures.Match(output) {
