@@ -157,7 +157,7 @@ func (l *lab) bootTime(t *testing.T, node string) time.Duration {
 
 func TestAVolumeKeepsEveryAcknowledgedRecord(t *testing.T) {
 	l := startLab(t, cluster.Options{RealGuests: &cluster.RealGuests{}, Provider: cluster.Extra{Args: []string{"--replace-dead-after=5s"}}})
-	l.run(t, `kubectl oxide init --volumes --project "$PROJECT" | kubectl apply -f -`)
+	l.run(t, `kubectl oxide init --volumes --name default --project "$PROJECT" | kubectl apply -f -`)
 	must(t, l.Apply(t.Context(), ledger))
 	a := &auditor{kube: kubernetes.NewForConfigOrDie(l.Config), acknowledged: map[string]bool{}}
 	go a.listen(t.Context())
@@ -178,7 +178,7 @@ func TestAVolumeKeepsEveryAcknowledgedRecord(t *testing.T) {
 	}
 
 	safe := a.safe()
-	l.run(t, "kubectl oxide snapshot pvc/data-ledger-0 | kubectl apply -f -")
+	l.run(t, `kubectl oxide snapshot pvc/data-ledger-0 --project "$PROJECT" | kubectl apply -f -`)
 	must(t, l.Apply(t.Context(), `
 apiVersion: v1
 kind: Pod
