@@ -122,7 +122,7 @@ func (d *Disrupter) Candidacy(ctx context.Context, claim *karpv1.NodeClaim) (c C
 	if c.candidate, err = disruption.NewCandidate(ctx, d.kube, d.said, d.clock, node, d.budgets, pools, types, d.queue, methods[0].Class()); err != nil {
 		c.Refusal = cmp.Or(d.said.take(), err.Error())
 		if node.ValidateNodeDisruptable(d.clock) != nil {
-			return c, nil
+			return c, nil //nolint:nilerr // That is Karpenter's answer, and is in the refusal.
 		}
 		c.Blockers, err = d.Blockers(ctx, claim.Status.NodeName)
 		return c, err

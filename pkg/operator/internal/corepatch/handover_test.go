@@ -52,7 +52,7 @@ func newDrain(t *testing.T, timeout time.Duration, reason karpv1.DisruptionReaso
 	must(t, c.kube.Delete(c.ctx, claim))
 	must(t, c.kube.Delete(c.ctx, node))
 	d.Handover = NewHandover(HandoverConfig{HandoverSettings: HandoverSettings{timeout}, Kube: c.kube, Recorder: d.events, Clock: c.Clock})
-	kube := d.Handover.Client(c.kube)
+	kube := d.Client(c.kube)
 	d.queue = terminator.NewQueue(c.Clock, kube, d.events)
 	d.controller = termination.NewController(c.Clock, kube, d.CloudProvider(c.provider), terminator.NewTerminator(c.Clock, kube, d.queue, d.events), d.events)
 	return d

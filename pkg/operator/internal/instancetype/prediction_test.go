@@ -75,9 +75,9 @@ func TestAllocatableFollowsTheNodeClass(t *testing.T) {
 		"kubelet: {evictionHard: {memory.available: 50%, nodefs.available: 1Gi}}":                    {3920, 7209, 35174, 110},
 		"kubelet: {evictionHard: {memory.available: 0%, nodefs.available: 100%}}":                    {3920, 15186, 36198, 110},
 		"kubelet: {evictionSoft: {memory.available: 2Gi}}":                                           {3920, 15086, 32475, 110},
-		"bootstrap: {family: Talos}": {3870, 14702, 32219, 110},
-		"{bootstrap: {family: Talos}, kubelet: {systemReserved: {memory: 0}}}":            {3870, 15086, 32219, 110},
-		"dataDisks: [{name: a, size: 1Ti}, {name: b, size: 100Gi, kubeletStorage: true}]": {3920, 15086, 85606, 110},
+		"bootstrap: {family: Talos}":                                                                 {3870, 14702, 32219, 110},
+		"{bootstrap: {family: Talos}, kubelet: {systemReserved: {memory: 0}}}":                       {3870, 15086, 32219, 110},
+		"dataDisks: [{name: a, size: 1Ti}, {name: b, size: 100Gi, kubeletStorage: true}]":            {3920, 15086, 85606, 110},
 	} {
 		a := New(nodeClassWith(t, spec), Shape{4, 16}, nil).Allocatable()
 		got := allocatable{a.Cpu().MilliValue(), a.Memory().Value() / mib, a.StorageEphemeral().Value() / mib, a.Pods().Value()}

@@ -61,7 +61,7 @@ func (f *Frontend) Readiness(m *Member, faults Faults) Readiness {
 		return notReady(ReasonInvalid, m.Invalid)
 	case len(serving) == 0 && faults.Address != nil:
 		return notReady(ReasonNoAddress, faults.Address)
-	case m.ProxyProblem() != nil && (m.isShut() || (unserved != nil && f.Backend != nil && len(f.Backend.Endpoints.Ready) == 0)):
+	case f.waitsForProxy(m, unserved != nil):
 		return notReady(m.ProxyCondition.Reason, m.ProxyProblem())
 	case unserved != nil:
 		return notReady(ReasonNoNode, unserved)
@@ -79,6 +79,11 @@ func (f *Frontend) Readiness(m *Member, faults Faults) Readiness {
 		readiness.Problem = err.Error()
 	}
 	return readiness
+}
+
+// waitsForProxy reports whether a problem of its proxy is what keeps a Member from being served.
+func (f *Frontend) waitsForProxy(m *Member, unserved bool) bool {
+	return m.ProxyProblem() != nil && (m.isShut() || (unserved && f.Backend != nil && len(f.Backend.Endpoints.Ready) == 0))
 }
 
 // missesPods reports whether a Local Service has no pod on a node. It can be on the holder of sharers that it disagrees with.

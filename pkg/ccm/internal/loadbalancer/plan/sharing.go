@@ -39,7 +39,7 @@ func portConflict(m *Member, earlier []*Member) error {
 	for _, other := range earlier {
 		for _, port := range m.Spec.Ports {
 			if other.takesPorts() && slices.Contains(other.Spec.Ports, port) {
-				return fmt.Errorf("Service %s has port %s too", other.Service.Name, port)
+				return fmt.Errorf("the Service %s has port %s too", other.Service.Name, port)
 			}
 		}
 	}
@@ -55,7 +55,7 @@ func policyConflict(m, leader *Member) error {
 	// Their address goes by the proxy's pods, not by their own.
 	case m.Spec.Proxy != nil:
 	case m.Spec.Local != leader.Spec.Local:
-		return fmt.Errorf("Service %s has another externalTrafficPolicy", leader.Service.Name)
+		return fmt.Errorf("the Service %s has another externalTrafficPolicy", leader.Service.Name)
 	case m.Spec.Local && (len(selector) == 0 || !maps.Equal(selector, leader.Service.Spec.Selector)):
 		return fmt.Errorf("with externalTrafficPolicy Local it needs the same selector as Service %s", leader.Service.Name)
 	}
@@ -107,7 +107,7 @@ func wishConflict(m *Member, earlier []*Member) error {
 			what = string(servicespec.FailoverAfter)
 		}
 		if what != "" {
-			return fmt.Errorf("Service %s asks for another %s", other.Service.Name, what)
+			return fmt.Errorf("the Service %s asks for another %s", other.Service.Name, what)
 		}
 	}
 	return nil
@@ -122,7 +122,7 @@ func (g *group) wouldChangeAddress(m *Member, p present) error {
 	}
 	// While the addresses are frozen, the newcomer's own could not be given up.
 	if mistaken := g.mistaken(); mistaken != nil && len(p.shownBy(m)) > 0 {
-		return fmt.Errorf("Service %s has a mistake, which has to be put right first", mistaken.Service.Name)
+		return fmt.Errorf("the Service %s has a mistake, which has to be put right first", mistaken.Service.Name)
 	}
 	var asked servicespec.Spec
 	for _, other := range g.members {

@@ -139,15 +139,14 @@ func addPrivateIPs(ips []netip.Addr, node *nodes.Node, floatingIP netip.Addr) []
 // listing says which of a Member's two Services lists the IPs that are to be caught. If both do, it also says until when.
 func (f *Frontend) listing(m *Member, caught []netip.Addr, now time.Time) (inService, inCompanion bool, overlapEnds time.Time) {
 	lists := func(service *corev1.Service) bool {
-		return slices.ContainsFunc(entriesOf(service), func(e entry) bool { return e.caught && slices.Contains(caught, e.ip) })
+		return catches(service, func(ip netip.Addr) bool { return slices.Contains(caught, ip) })
 	}
-	listsAny := slices.ContainsFunc(entriesOf(m.Service), func(e entry) bool { return e.caught && (f.Routed || f.Nodes.ByIP[e.ip] != nil) })
+	listsAny := catches(m.Service, func(ip netip.Addr) bool { return f.Routed || f.Nodes.ByIP[ip] != nil })
 	// Pods may trust what only a proxy should be able to say, so only those that are served without one go on so.
 	wanted, harmful := f.WantsCompanion(m), len(m.closed) > 0 || (f.Backend != nil && !listsAny)
-	if overlapEnds = f.State.Members[m.Service.UID].overlapEnds; overlapEnds.IsZero() {
-		if overlapEnds = now.Add(modeOverlap); harmful || f.Backend != nil {
-			overlapEnds = now.Add(proxyLag)
-		}
+	overlapEnds, givingWay := f.overlapEnds(m, now), m.Companion
+	if wanted {
+		givingWay = m.Service
 	}
 	switch {
 	case m.isShut():
@@ -156,10 +155,26 @@ func (f *Frontend) listing(m *Member, caught []netip.Addr, now time.Time) (inSer
 		return !harmful && (listsAny || f.Routed || !f.cluster.OnlyCompanions), false, time.Time{}
 	case wanted && (m.Companion == nil || (listsAny && !lists(m.Companion) && (m.CompanionFailed || !f.hasCaughtUp(m)))):
 		return listsAny, false, time.Time{}
-	case now.Before(overlapEnds) && ((wanted && lists(m.Service)) || (!wanted && lists(m.Companion))):
+	case now.Before(overlapEnds) && lists(givingWay):
 		return true, true, overlapEnds
 	}
 	return !wanted, wanted, time.Time{}
+}
+
+// catches reports whether a Service's status makes kube-proxy catch an IP that matches.
+func catches(service *corev1.Service, match func(netip.Addr) bool) bool {
+	return slices.ContainsFunc(entriesOf(service), func(e entry) bool { return e.caught && match(e.ip) })
+}
+
+// overlapEnds is until when both of a Member's Services may list the IPs. That is brief where the two differ in their traffic.
+func (f *Frontend) overlapEnds(m *Member, now time.Time) time.Time {
+	switch ends := f.State.Members[m.Service.UID].overlapEnds; {
+	case !ends.IsZero():
+		return ends
+	case len(m.closed) > 0 || f.Backend != nil:
+		return now.Add(proxyLag)
+	}
+	return now.Add(modeOverlap)
 }
 
 // hasCaughtUp reports whether a new companion has the endpoints that it is going to have.

@@ -247,7 +247,7 @@ func (p *Provisioner) createVolume(ctx context.Context, claim *volumeset.Claim, 
 // failed stores why a request has failed, if it has, for the next pass to report and for the plugin.
 func (p *Provisioner) failed(ctx context.Context, request volumeset.Request, err error) error {
 	if ignoreStale(err) == nil || ctx.Err() != nil {
-		return nil
+		return ctx.Err()
 	}
 	p.resting.Set(request.Set, nil, retryAfter)
 	problem, known := errors.AsType[volumeset.Problem](err)
