@@ -1,7 +1,7 @@
 package rack
 
 // attachment resolves the instance in the path and the disk in the body.
-func (c *call) attachment() (*instance, *disk, error) {
+func attachment(c *call) (*instance, *disk, error) {
 	body, err := decode[struct {
 		Disk string `json:"disk" is:"required"`
 	}](c)
@@ -21,7 +21,7 @@ func (c *call) attachment() (*instance, *disk, error) {
 
 // attachDisk is what keeps two instances from one disk. A rack has no hot attach.
 func attachDisk(c *call) (any, error) {
-	inst, d, err := c.attachment()
+	inst, d, err := attachment(c)
 	switch {
 	case err != nil:
 		return nil, err
@@ -44,7 +44,7 @@ func attachDisk(c *call) (any, error) {
 
 // detachDisk, unlike attachDisk, also takes a failed instance.
 func detachDisk(c *call) (any, error) {
-	inst, d, err := c.attachment()
+	inst, d, err := attachment(c)
 	switch {
 	case err != nil:
 		return nil, err

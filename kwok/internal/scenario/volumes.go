@@ -43,7 +43,7 @@ func (t volumes) record(at report.Seconds, v *view) {
 	if len(t) == 0 {
 		return
 	}
-	onRack, uses, claims := map[string]rack.Disk{}, v.claimUses(), map[types.UID]*corev1.PersistentVolumeClaim{}
+	onRack, uses, claims := map[string]rack.Disk{}, claimUses(v), map[types.UID]*corev1.PersistentVolumeClaim{}
 	for _, disk := range v.rack.Disks {
 		onRack[disk.ID] = disk
 	}
@@ -114,7 +114,7 @@ func (vol *volume) recordUse(at report.Seconds, used use) {
 }
 
 // claimUses is by namespace/name.
-func (v *view) claimUses() map[string]use {
+func claimUses(v *view) map[string]use {
 	live, uses := v.liveNodes(), map[string]use{}
 	for i := range v.pods.Items {
 		pod := &v.pods.Items[i]
