@@ -99,6 +99,7 @@ func TestExplainKnowsVolumes(t *testing.T) {
 			s.forbid()
 			s.provide()
 		}},
+		"lost":        {"pvc/data", explain.NoPersistentVolume, "pv-data does not exist", func(s *stateful) { s.data.Spec.VolumeName = "pv-data" }},
 		"no class":    {"pvc/data", explain.NoStorageClass, "volumes.enabled", func(s *stateful) { s.storage.Name = "other" }},
 		"other class": {"pvc/data", explain.NotManaged, "of the provisioner example.com/nfs", func(s *stateful) { s.storage.Provisioner = "example.com/nfs" }},
 		"no pod":      {"pvc/data", explain.AwaitsPod, "once a pod uses it", func(s *stateful) { s.db.Spec.Volumes = nil }},
@@ -200,6 +201,14 @@ func TestStatusListsVolumesAndCountsThemAsOurs(t *testing.T) {
 	t.Setenv("OXIDE_HOST", "")
 	t.Setenv("OXIDE_TOKEN", "")
 	w.run("status", "-n", "shop").want(exitOK, "shop/data "+s.disk.ID+" 5 GiB Delete db old Served")
+}
+
+func TestAReleasedVolumeIsNotShownOnTheNodeThatHasAdoptedItsDisk(t *testing.T) {
+	s := statefulIn(newWorld(t))
+	s.holder()
+	released := volumeset.NewVolume("earlier", "earlier", s.disk)
+	released.Status.Phase = corev1.VolumeReleased
+	s.with(released).store().run("status").want(exitOK, "5 GiB Retain earlier - Released", "5 GiB Delete db old Served")
 }
 
 func TestVolumesAreNotMentionedWhereTheyAreNotUsed(t *testing.T) {

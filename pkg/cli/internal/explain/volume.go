@@ -22,10 +22,11 @@ import (
 
 // The causes of a PersistentVolumeClaim, beside the reasons of package volumeset.
 const (
-	NoStorageClass Cause = "NoStorageClass"
-	AwaitsPod      Cause = "AwaitsPod"
-	Provisioning   Cause = "Provisioning"
-	Served         Cause = "Served"
+	NoStorageClass     Cause = "NoStorageClass"
+	NoPersistentVolume Cause = "NoPersistentVolume"
+	AwaitsPod          Cause = "AwaitsPod"
+	Provisioning       Cause = "Provisioning"
+	Served             Cause = "Served"
 	// AwaitsDisks is a NodeClaim's, and its pods'.
 	AwaitsDisks Cause = "AwaitsDisks"
 )
@@ -68,6 +69,9 @@ func (v Volumes) notOurs(ctx context.Context, claim *corev1.PersistentVolumeClai
 	const fix = "The provider's chart installs one with volumes.enabled."
 	var class storagev1.StorageClass
 	switch name := storagehelpers.GetPersistentVolumeClaimClass(claim); {
+	case claim.Spec.VolumeName != "" && apierrors.IsNotFound(v.facts.Kube.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, &corev1.PersistentVolume{})):
+		return because(NoPersistentVolume, "its PersistentVolume %s does not exist", claim.Spec.VolumeName).
+			fix("Delete the claim. If its disk is still there, `kubectl oxide adopt` prints a new one for it.")
 	case claim.Spec.VolumeName != "":
 		return because(NotManaged, "it names PersistentVolume %s, which does not give it one of the rack's disks", claim.Spec.VolumeName)
 	case name == "":
@@ -130,13 +134,13 @@ func (v Volumes) served(volume *corev1.PersistentVolume) Reason {
 		volumeset.DiskOf(volume), output.Size(volume.Spec.Capacity.Storage().Value()), volumeset.SetOf(volume), where)
 }
 
-// NodeOf names the node that was last given a volume's disk, if it is still there.
+// NodeOf names the node of its set that was last given a volume's disk, if it is still there.
 func (v Volumes) NodeOf(volume *corev1.PersistentVolume) string {
 	var holder *karpv1.NodeClaim
 	for i := range v.facts.NodeClaims {
 		claim := &v.facts.NodeClaims[i]
 		if attached := volumeset.AttachmentOf(claim); slices.Contains(attached.Disks, volumeset.DiskOf(volume)) &&
-			(holder == nil || attached.Time.After(volumeset.AttachmentOf(holder).Time)) {
+			claim.Labels[volumeset.Label] == volumeset.SetOf(volume) && (holder == nil || attached.Time.After(volumeset.AttachmentOf(holder).Time)) {
 			holder = claim
 		}
 	}

@@ -43,9 +43,6 @@ type Volume struct {
 	State string `json:"state"`
 }
 
-// noPersistentVolume is the state of a disk that only a person will ever delete.
-const noPersistentVolume = "NoPersistentVolume"
-
 // Snapshot is one that was taken of a claim of this cluster's.
 type Snapshot struct {
 	Name  string    `json:"name"`
@@ -109,7 +106,7 @@ func (s *Storage) addRack(inventory project.Inventory, clusterID string) {
 			}
 		}
 		if mark, ours := ownership.Ours(disk.Description, clusterID, ownership.PersistentVolumeClaim); ours && !named {
-			row := Volume{Claim: mark.Name, Disk: disk.Name, DiskID: disk.ID, Size: disk.Size, State: noPersistentVolume}
+			row := Volume{Claim: mark.Name, Disk: disk.Name, DiskID: disk.ID, Size: disk.Size, State: string(explain.NoPersistentVolume)}
 			if s.VolumesError != "" {
 				row.State = string(explain.Undetermined)
 			}
