@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,8 +11,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/cluster"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
 const writtenForAWS = `apiVersion: karpenter.sh/v1
@@ -71,4 +74,38 @@ func TestManifestsForAWSLaunchAndTheClusterIsCapturedAsAScenarioThatRuns(t *test
 	report, _ := runScenario(t, path, 0)
 	s.must(want("the nodes, with the fixed one", report.Final.Nodes, 2))
 	s.must(want("the running pods", report.Final.PodsRunning, 1))
+}
+
+const servicesForAWS = `apiVersion: v1
+kind: Service
+metadata: {name: api, namespace: shop}
+spec: {type: LoadBalancer, loadBalancerClass: service.k8s.aws/nlb, selector: {app: api}, ports: [{port: 80}]}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: web
+  namespace: shop
+  annotations: {service.beta.kubernetes.io/aws-load-balancer-ssl-cert: "arn:aws:acm:us-east-1:123456789012:certificate/1"}
+spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 443}]}
+`
+
+func TestServicesForAWSFailTheCheckUntilTheyAreConverted(t *testing.T) {
+	t.Parallel()
+	config := withFixedNodes(2)
+	config.Pools = append(config.Pools, rack.Pool{Name: "office", CIDR: "198.19.0.0/24"})
+	s := startSim(t, cluster.Options{Rack: config, CCM: cluster.Extra{Args: []string{"--firewall-mode=Frontend", "--internal-ip-pools=office", "--proxy-namespaces=shop"}}})
+	s.apply(servicesForAWS)
+	s.must(s.pluginSays("check", 3, "Service shop/api: has the loadBalancerClass service.k8s.aws/nlb"))
+	s.must(s.Client.Delete(s.ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "api"}}))
+
+	path := filepath.Join(t.TempDir(), "aws.yaml")
+	s.must(os.WriteFile(path, []byte(servicesForAWS), 0o600))
+	converted, _, _ := s.plugin("convert", "-f", path)
+	s.apply(converted)
+	s.eventually("one is internal, and the other has a proxy", func() error {
+		return errors.Join(
+			s.pluginSays("status -n shop", 0, "shop/api 198.19.0.", "shop/web 198.18.0.", "Pending nothing"),
+			s.pluginSays("check", 0, "2 LoadBalancer Services"))
+	})
 }
