@@ -21,6 +21,10 @@ func Unadoptable(disk oxide.Disk, projectID string) Problem {
 		return Problem{DiskUnusable, "disk " + disk.Name + " is one of a node's own, which go with their node", "Make a new disk from a snapshot of it, and adopt that."}
 	case disk.IsLocal():
 		return Problem{DiskUnusable, "disk " + disk.Name + " is a Local disk, which cannot leave its sled", "Copy its data to a distributed disk."}
+	case disk.ReadOnly:
+		return Problem{DiskUnusable, "disk " + disk.Name + " is read-only", "Make a writable disk from its image or snapshot, and adopt that."}
+	case disk.Status.State == oxide.DiskFaulted:
+		return Problem{DiskUnusable, "disk " + disk.Name + " is faulted", "Tell the rack's operator, or start a new claim from a snapshot."}
 	}
 	return Problem{}
 }

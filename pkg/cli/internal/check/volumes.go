@@ -151,8 +151,5 @@ func (c volumeCheck) diskProblem(volume *corev1.PersistentVolume, f *facts, proj
 		}
 	}
 	disk := f.inventory.Disks[i]
-	if disk.Status.State == oxide.DiskFaulted {
-		return volumeset.Problem{Reason: volumeset.DiskUnusable, Message: "disk " + disk.Name + " is faulted", Fix: "Tell the rack's operator, or start a new claim from a snapshot."}
-	}
 	return volumeset.DiskProblem(c.State, volume, disk, f.identity.Project.ID)
 }
