@@ -22,7 +22,7 @@ import (
 
 // revision orders the CRDs of two builds, which their versions cannot: one may be "dev" or a commit's hash.
 // It goes up whenever a schema changes, which a test enforces.
-const revision = 2
+const revision = 3
 
 const revisionAnnotation = "karpenter.k8s.oxide/crd-revision"
 

@@ -22,7 +22,7 @@ import (
 type definition = apiextensionsv1.CustomResourceDefinition
 
 // digests has the digest of the CRDs' specs at each revision, from 1.
-var digests = []string{"a67a1dad5b3d", "048b8b5993d8"}
+var digests = []string{"a67a1dad5b3d", "048b8b5993d8", "a5ea0da84eab"}
 
 func TestTheRevisionRisesWithEveryChange(t *testing.T) {
 	hash := sha256.New()
