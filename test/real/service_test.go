@@ -89,7 +89,7 @@ func (to target) get() attempt { return to.checked(customer.getAt(to.at)) }
 
 // answers asks once by TCP and once by UDP.
 func (to target) answers(t *testing.T) error {
-	if err := to.get().err; err != nil {
+	if err := to.checked(customer.probe(to.at)).err; err != nil {
 		return fmt.Errorf("%s, by TCP: %w", to, err)
 	}
 	if err := to.checked(customer.openFlowTo(t, to.at).ask()).err; err != nil {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -60,8 +61,17 @@ func (a *attempt) read(reply string) {
 // get makes an HTTP request on a connection of its own.
 func (h host) get(address netip.Addr) attempt { return h.getAt(netip.AddrPortFrom(address, httpPort)) }
 
-func (h host) getAt(to netip.AddrPort) (a attempt) {
-	from := &net.TCPAddr{IP: h.towards(to.Addr()).AsSlice()}
+func (h host) getAt(to netip.AddrPort) attempt { return h.getFrom(0, to) }
+
+var probes atomic.Int32
+
+// probe is getAt for an address that may not be served yet. A SYN that reaches the holder of a routed address before
+// kube-proxy's rule does leaves a conntrack entry, which for two minutes swallows any connection from the same port.
+// So probes have ports of their own, below those that the kernel gives out.
+func (h host) probe(to netip.AddrPort) attempt { return h.getFrom(20000+int(probes.Add(1)%10000), to) }
+
+func (h host) getFrom(port int, to netip.AddrPort) (a attempt) {
+	from := &net.TCPAddr{IP: h.towards(to.Addr()).AsSlice(), Port: port}
 	dialer := net.Dialer{Timeout: requestTimeout, LocalAddr: from, Control: func(_, _ string, _ syscall.RawConn) error {
 		a.start = time.Now()
 		return nil
