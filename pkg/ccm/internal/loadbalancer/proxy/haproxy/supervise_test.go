@@ -96,6 +96,8 @@ func TestStaleDNSCostsNoRequest(t *testing.T) {
 		l := p.listener(int32(behindClusterIP.address.Port()))
 		l.ClusterIP, l.Check.Interval = behindClusterIP.address.Addr(), 2*time.Second
 		p.name(gone)
+		// A POST that meets the closing of an idle connection fails, whatever DNS says.
+		gone.SetKeepAlivesEnabled(false)
 		p.configure(l)
 		p.start()
 		p.awaitUp(2)
