@@ -27,9 +27,13 @@ spec:
             # Replicas on one node share the port. Declaring it under `ports` would keep them apart.
             - --permit-port-sharing
             - --firewall-mode={{ .Values.firewallMode }}
-            {{- /* helm upgrade --reuse-values brings none of a newer chart's defaults. */}}
-            - --private-address={{ .Values.privateAddress | default "Status" }}
-            - --default-address-type={{ .Values.defaultAddressType | default "FloatingIP" }}
+            {{- /* helm upgrade --reuse-values brings none of a newer chart's defaults, and may pin an image that lacks these flags. */}}
+            {{- if ne (.Values.privateAddress | default "Status") "Status" }}
+            - --private-address={{ .Values.privateAddress }}
+            {{- end }}
+            {{- if ne (.Values.defaultAddressType | default "FloatingIP") "FloatingIP" }}
+            - --default-address-type={{ .Values.defaultAddressType }}
+            {{- end }}
             - --port-placeholders={{ .Values.placeholders.enabled }}
             - {{ print "--placeholder-image=" (include "ccm.image" .) | quote }}
             {{- with include "ccm.pullSecrets" . }}
