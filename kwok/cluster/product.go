@@ -69,7 +69,7 @@ func (c *Cluster) StartCCM(ctx context.Context, extra Extra) error {
 	if err != nil {
 		return err
 	}
-	if err := c.allowProxies(ctx, extra.Args); err != nil {
+	if err := allowProxies(ctx, c, extra.Args); err != nil {
 		return err
 	}
 	port, err := FreePort()

@@ -12,7 +12,7 @@ import (
 )
 
 // allowProxies grants the chart's role in each namespace that the CCM's arguments list for proxies, and makes the namespace.
-func (c *Cluster) allowProxies(ctx context.Context, args []string) error {
+func allowProxies(ctx context.Context, c *Cluster, args []string) error {
 	flags := pflag.NewFlagSet(ccmName, pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.SetOutput(io.Discard)

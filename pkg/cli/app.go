@@ -181,3 +181,14 @@ func orWithoutCluster(err error, hint string) error {
 }
 
 func (a *app) warn(message string) { fmt.Fprintln(a.ErrOut, "warning:", output.Plain(message)) }
+
+// namespace is that of -n, or else of the kubeconfig's context.
+func (a *app) namespace() string {
+	if *a.kubeFlags.Namespace != "" {
+		return *a.kubeFlags.Namespace
+	}
+	if namespace, _, err := a.kubeFlags.ToRawKubeConfigLoader().Namespace(); err == nil {
+		return namespace
+	}
+	return corev1.NamespaceDefault
+}

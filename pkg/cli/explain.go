@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -120,15 +119,4 @@ func explainObject[T client.Object](ctx context.Context, kube client.Reader, key
 	default:
 		return explain.Explanation{}, err
 	}
-}
-
-// namespace is that of -n, or else of the kubeconfig's context.
-func (a *app) namespace() string {
-	if *a.kubeFlags.Namespace != "" {
-		return *a.kubeFlags.Namespace
-	}
-	if namespace, _, err := a.kubeFlags.ToRawKubeConfigLoader().Namespace(); err == nil {
-		return namespace
-	}
-	return metav1.NamespaceDefault
 }

@@ -113,7 +113,7 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, s *settings, p
 		HandoverSettings: s.handover, Kube: op.GetClient(), Recorder: op.EventRecorder, Clock: op.Clock, Registerer: metrics.Registry,
 	})
 	measured := cloudmetrics.Decorate(corepatch.SpotAsOnDemand(handover.CloudProvider(healer.Keeper.Decorate(provider)), op.GetClient()))
-	overlaid := provider.WithOverlays(measured)
+	overlaid := cloudprovider.WithOverlays(provider, measured)
 	matcher, err := nodehealth.NewRepairPolicyMatcher(ctx, overlaid)
 	if err != nil {
 		return nil, err

@@ -88,7 +88,7 @@ func list(ctx context.Context, kube client.Reader, k kind) ([]Object, error) {
 func localClasses(volumes []Object, set Set) []string {
 	var classes []string
 	for _, volume := range volumes {
-		if volume.text("spec", "local", "path")+volume.text("spec", "hostPath", "path") != "" && !volume.isDiskVolume() {
+		if volume.text("spec", "local", "path")+volume.text("spec", "hostPath", "path") != "" && !isDiskVolume(volume) {
 			classes = append(classes, volume.text("spec", "storageClassName"))
 		}
 	}

@@ -64,7 +64,7 @@ var reasons = map[string]string{
 // applyOrder returns the index of the object's kind in kinds, or -1 if it is not applied.
 func (o Object) applyOrder() int {
 	gvk := o.GroupVersionKind()
-	if gvk.Kind == "ConfigMap" && o.GetName() != pauseName || gvk.Kind == "StorageClass" && !o.isDiskClass() {
+	if gvk.Kind == "ConfigMap" && o.GetName() != pauseName || gvk.Kind == "StorageClass" && !isDiskClass(o) {
 		return -1
 	}
 	return slices.IndexFunc(kinds, func(k kind) bool { return k.group == gvk.Group && k.name == gvk.Kind })

@@ -13,7 +13,7 @@ import (
 
 // substitute changes what depends on a part of the user's cluster that a run lacks, and returns notes on what matters.
 func (o Object) substitute() []string {
-	notes := []string{o.substituteJoin(), o.substituteAgents(), o.substituteScheduler(), o.substituteRunTime(), o.substituteSnapshots()}
+	notes := []string{o.substituteJoin(), o.substituteAgents(), o.substituteScheduler(), o.substituteRunTime(), substituteSnapshots(o)}
 	o.substituteServers()
 	return slices.DeleteFunc(notes, func(note string) bool { return note == "" })
 }

@@ -19,18 +19,18 @@ const (
 	standInClass           = "oxide-sim-disk"
 )
 
-func (o Object) isDiskClass() bool {
+func isDiskClass(o Object) bool {
 	return o.GetKind() == "StorageClass" && o.text("provisioner") == DiskProvisioner
 }
 
-func (o Object) isDiskVolume() bool {
+func isDiskVolume(o Object) bool {
 	return o.GetKind() == "PersistentVolume" && o.text("metadata", "annotations", DiskAnnotation) != ""
 }
 
 // DiskClasses returns the names of the classes whose claims get the rack's disks, and whether one is the default class.
 func (s Set) DiskClasses() (names []string, hasDefault bool) {
 	for _, o := range s.Objects {
-		if o.isDiskClass() {
+		if isDiskClass(o) {
 			names = append(names, o.GetName())
 			hasDefault = hasDefault || o.text("metadata", "annotations", defaultClassAnnotation) == "true"
 		}
@@ -44,7 +44,7 @@ func provisionAfresh(all []Object) (_ []Object, notes []string) {
 	classes, _ := Set{Objects: all}.DiskClasses()
 	hadDisk := map[string]bool{}
 	for _, o := range all {
-		if o.isDiskVolume() {
+		if isDiskVolume(o) {
 			hadDisk["PersistentVolume "+o.GetName()] = true
 			hadDisk["PersistentVolumeClaim "+o.text("spec", "claimRef", "namespace")+"/"+o.text("spec", "claimRef", "name")] = true
 		}
@@ -69,7 +69,7 @@ func provisionAfresh(all []Object) (_ []Object, notes []string) {
 }
 
 // substituteSnapshots lets claims, and templates for them, start blank. A snapshot serves only the cluster that took it.
-func (o Object) substituteSnapshots() string {
+func substituteSnapshots(o Object) string {
 	if !dropSnapshotSources(o.Object) {
 		return ""
 	}

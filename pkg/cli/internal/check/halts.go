@@ -1,6 +1,6 @@
 package check
 
-func (f *facts) launchHalts() []Finding {
+func launchHalts(f *facts) []Finding {
 	found := findings{check: "launches"}
 	for _, h := range f.Halts {
 		if h.Active(f.now) {

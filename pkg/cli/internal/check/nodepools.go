@@ -39,8 +39,8 @@ func readKarpenter(ctx context.Context, kube client.Reader) karpenterFacts {
 	return k
 }
 
-// nodePools fails each NodePool that can never launch.
-func (f *facts) nodePools() []Finding {
+// checkNodePools fails each NodePool that can never launch.
+func checkNodePools(f *facts) []Finding {
 	found, k := findings{check: "node-pools"}, &f.karpenter
 	if len(k.pools.Items)+len(k.overlays.Items)+len(k.buffers.Items) == 0 {
 		return nil
@@ -66,18 +66,18 @@ func (f *facts) nodePools() []Finding {
 		found.add(Skipped, "", "requirements and feature gates are judged once the provider has published its instance types")
 	case len(unjudged) > 0:
 		found.add(Skipped, "", "the provider has not yet published the instance types of NodePool %s", output.Some(unjudged))
-	case len(found.all) == 0 && len(f.NodePools) > 0 && !slices.ContainsFunc(f.NodePools, f.lacksNodeClass):
+	case len(found.all) == 0 && len(f.NodePools) > 0 && haveNodeClasses(f):
 		found.add(OK, "", "instance types meet the requirements of %s", output.Count(len(f.NodePools), "NodePool"))
 	}
 	return found.all
 }
 
-func (f *facts) lacksNodeClass(pool karpv1.NodePool) bool {
-	return !f.HasNodeClass(pool.Spec.Template.Spec.NodeClassRef.Name)
+func haveNodeClasses(f *facts) bool {
+	return !slices.ContainsFunc(f.NodePools, func(pool karpv1.NodePool) bool { return !f.HasNodeClass(pool.Spec.Template.Spec.NodeClassRef.Name) })
 }
 
-// features fails each NodeOverlay and CapacityBuffer that does nothing.
-func (f *facts) features() []Finding {
+// checkFeatures fails each NodeOverlay and CapacityBuffer that does nothing.
+func checkFeatures(f *facts) []Finding {
 	found, k := findings{check: "features"}, &f.karpenter
 	if k.status == nil || len(k.overlays.Items)+len(k.buffers.Items) == 0 {
 		return nil
@@ -120,7 +120,7 @@ func bufferProblem(buffer *buffers.CapacityBuffer) *nodepoolcheck.Problem {
 	}
 }
 
-func (f *facts) ipv6() []Finding {
+func checkIPv6(f *facts) []Finding {
 	found := findings{check: "node-classes"}
 	for i := range f.NodeClasses {
 		if problem := nodepoolcheck.IPv6Confined(&f.NodeClasses[i]); problem != nil {

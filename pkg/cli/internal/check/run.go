@@ -58,8 +58,8 @@ func (c Checker) Run(ctx context.Context) Report {
 		return report
 	}
 	report.add(f.distribution(), f.cloudProvider(projectRead), f.builtIns(), addressCheck{&f}.serviceProxy(), f.controllers(), f.agreement(), f.nodeClasses(), f.omni(), f.services())
-	report.add(f.nodePools(), f.features(), f.ipv6(), f.waiting.pods, judgeProxies(f.proxies, f.proxiesErr))
-	report.add(f.pause(), f.breakers(), f.launchHalts(), f.heldNodes(), f.dataDisks(projectRead), f.volumes.run(&f, projectRead))
+	report.add(checkNodePools(&f), checkFeatures(&f), checkIPv6(&f), f.waiting.pods, judgeProxies(f.proxies, f.proxiesErr))
+	report.add(f.pause(), f.breakers(), launchHalts(&f), f.heldNodes(), f.dataDisks(projectRead), f.volumes.run(&f, projectRead))
 	return report
 }
 

@@ -34,8 +34,8 @@ type Charge struct {
 	Storage int64 `json:"storage"`
 }
 
-func (f Facts) nodePools() []NodePool {
-	charges, pools := f.charges(), []NodePool{}
+func nodePoolsOf(f Facts) []NodePool {
+	charges, pools := chargesOf(f), []NodePool{}
 	for i := range f.NodePools {
 		pool := &f.NodePools[i]
 		used := resources.Merge(pool.Status.Resources)
@@ -48,8 +48,8 @@ func (f Facts) nodePools() []NodePool {
 	return pools
 }
 
-// charges sums the marked instances and disks by the NodePool of their NodeClaim.
-func (f Facts) charges() map[string]Charge {
+// chargesOf sums the marked instances and disks by the NodePool of their NodeClaim.
+func chargesOf(f Facts) map[string]Charge {
 	if f.Inventory == nil {
 		return nil
 	}

@@ -101,7 +101,7 @@ func Summarize(ctx context.Context, f Facts) (Status, error) {
 	explainer := explain.New(ctx, f.Facts)
 	s := Status{
 		ClusterID: f.ClusterID, Project: f.Project, Host: f.Host,
-		NodePools: f.nodePools(),
+		NodePools: nodePoolsOf(f),
 		Rolls:     []explain.Roll{},
 		Pending:   f.pending(ctx, explainer, services.Items),
 		Pause:     pausing.StateOf(f.StoredPause, f.Now),

@@ -9,7 +9,7 @@ import (
 
 // WithOverlays returns the provider to plan with. It takes the place of Karpenter's overlay.Decorate, so that planning
 // and Create apply overlays in one way. Karpenter evaluates them against plain, which is p or a decoration of it.
-func (p *CloudProvider) WithOverlays(plain karpcloud.CloudProvider) karpcloud.CloudProvider {
+func WithOverlays(p *CloudProvider, plain karpcloud.CloudProvider) karpcloud.CloudProvider {
 	if p.Overlays == nil {
 		return plain
 	}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/cloudprovider"
 )
 
 const dongle corev1.ResourceName = "example.com/dongle"
@@ -40,7 +41,7 @@ func (f *fixture) overlay(specs ...string) {
 // wantAsPlanned requires that a launched claim offers just what Karpenter planned with.
 func (f *fixture) wantAsPlanned(claim *karpv1.NodeClaim) {
 	f.t.Helper()
-	types, err := f.provider.WithOverlays(f.provider).GetInstanceTypes(f.ctx, f.pool)
+	types, err := cloudprovider.WithOverlays(f.provider, f.provider).GetInstanceTypes(f.ctx, f.pool)
 	f.must(err)
 	for _, planned := range types {
 		if planned.Name == claim.Labels[corev1.LabelInstanceTypeStable] {
@@ -97,7 +98,7 @@ func TestALaunchWaitsUntilOverlaysAreEvaluated(t *testing.T) {
 	f.config.Overlays = nodeoverlay.NewInstanceTypeStore()
 	f.restart()
 	f.wantRetry(f.claim("2-8"))
-	if _, err := f.provider.WithOverlays(f.provider).GetInstanceTypes(f.ctx, f.pool); !karpcloud.IsUnevaluatedNodePoolError(err) {
+	if _, err := cloudprovider.WithOverlays(f.provider, f.provider).GetInstanceTypes(f.ctx, f.pool); !karpcloud.IsUnevaluatedNodePoolError(err) {
 		t.Errorf("GetInstanceTypes = %v, want the error for which Karpenter skips a NodePool", err)
 	}
 	byHand := f.claim("2-8")
