@@ -5,7 +5,7 @@
 // compares them with what the installed controllers use.
 //
 // A command reads, hands what it read to a package below, and prints the result. Only teardown and snapshot change the
-// rack, and beside teardown only pause and resume change the cluster.
+// rack, and beside teardown only pause, resume and hand-over change the cluster.
 package cli
 
 import (

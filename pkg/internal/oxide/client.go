@@ -1,5 +1,5 @@
 // Package oxide is a client for the parts of the Oxide API that this project uses.
-// It is the only product code that knows HTTP. Methods are named after the API's operation IDs.
+// It is the only product code that calls the rack. Methods are named after the API's operation IDs.
 //
 // Two habits of the rack shape it. The rack answers 404 for what a token may not see, so IsGone holds only for a
 // not-found about that very object while the project can be read. And it finishes a call whose reply was lost, so

@@ -1,5 +1,5 @@
 // Package faulttest holds the tests of the provider as a whole: random histories of launches, deletes,
-// faults and kills, on a fake clock, against the simulated rack.
+// volumes, faults, rack updates and kills, on a fake clock, against the simulated rack.
 //
 // The provider can die, or lose a reply, between any two requests, and there are too many such places to test by hand.
 // So a history kills it at random ones, plays Karpenter's part, and checks each answer against the rack: nothing of
