@@ -3,6 +3,7 @@
 package haproxy
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/csv"
@@ -234,14 +235,16 @@ func (p *pod) answer(query dnsmessage.Message) dnsmessage.Message {
 	return reply
 }
 
-// backend is a web server that answers with its number. Its /healthz can be made to fail, and it to hang up on a request.
+// backend is a web server that answers with its number. Its /healthz can be made to fail.
 type backend struct {
 	*http.Server
 	address netip.AddrPort
 	sick    atomic.Bool
-	hangsUp atomic.Bool
 	served  atomic.Int32
 }
+
+// requestCount is the key under which a connection counts its requests.
+type requestCount struct{}
 
 func startBackend(t *testing.T, number int, secure *tls.Config) *backend {
 	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.1.%d:0", number))
@@ -249,16 +252,17 @@ func startBackend(t *testing.T, number int, secure *tls.Config) *backend {
 	b := &backend{address: netip.MustParseAddrPort(listener.Addr().String())}
 	b.Server = &http.Server{ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/healthz" {
-			if b.served.Add(1); b.hangsUp.Swap(false) {
-				panic(http.ErrAbortHandler)
-			}
-			w.Header().Set("Seen-From", r.RemoteAddr)
+			b.served.Add(1)
+			w.Header().Set("Request-Number", fmt.Sprint(r.Context().Value(requestCount{}).(*atomic.Int32).Add(1)))
 			w.Header()["Seen-For"], w.Header()["Seen-Proto"] = r.Header["X-Forwarded-For"], r.Header["X-Forwarded-Proto"]
 			_, _ = io.WriteString(w, strconv.Itoa(number))
 		} else if b.sick.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})}
+	b.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		return context.WithValue(ctx, requestCount{}, new(atomic.Int32))
+	}
 	if secure != nil {
 		listener = tls.NewListener(listener, secure)
 	}
@@ -295,12 +299,8 @@ func trusting(trusted ...identity) *tls.Config {
 
 // get makes a request that is never sent twice, on a new connection unless the client keeps one.
 func get(client *http.Client, l Listener) (http.Header, error) {
-	return send(client, http.MethodPost, l)
-}
-
-func send(client *http.Client, method string, l Listener) (http.Header, error) {
 	scheme := map[bool]string{false: "http", true: "https"}[l.TLS]
-	request, err := http.NewRequest(method, fmt.Sprintf("%s://127.0.0.1:%d/", scheme, l.ListenPort), nil)
+	request, err := http.NewRequest(http.MethodPost, fmt.Sprintf("%s://127.0.0.1:%d/", scheme, l.ListenPort), nil)
 	if err != nil {
 		return nil, err
 	}

@@ -96,8 +96,6 @@ func TestStaleDNSCostsNoRequest(t *testing.T) {
 		l := p.listener(int32(behindClusterIP.address.Port()))
 		l.ClusterIP, l.Check.Interval = behindClusterIP.address.Addr(), 2*time.Second
 		p.name(gone)
-		// A POST that meets the closing of an idle connection fails, whatever DNS says.
-		gone.SetKeepAlivesEnabled(false)
 		p.configure(l)
 		p.start()
 		p.awaitUp(2)
@@ -130,26 +128,20 @@ func TestTheStatisticsSayWhichPodFailsAndWhy(t *testing.T) {
 	})
 }
 
-func TestClientsShareConnectionsAndOnlyAGETIsSentAgain(t *testing.T) {
+// A pod may be closing an idle connection, and a client does not expect that of one it has just opened.
+func TestAClientsFirstRequestGetsANewConnection(t *testing.T) {
 	eachHAProxy(t, func(t *testing.T, dir string) {
-		p, b := newPod(t, dir), startBackend(t, 1, nil)
+		p := newPod(t, dir)
 		l := p.listener(80)
-		p.name(b)
+		p.name(startBackend(t, 1, nil))
 		p.configure(l)
 		p.start()
 		p.awaitUp(1)
-		connections := map[string]int{}
-		eventually(t, "two clients have used one connection to the pod", func() bool {
+		for range 20 {
 			seen, err := get(newClient(nil), l)
 			must(t, err)
-			connections[seen.Get("Seen-From")]++
-			return connections[seen.Get("Seen-From")] > 1
-		})
-		for method, want := range map[string]int32{http.MethodGet: 2, http.MethodPost: 1} {
-			b.served.Store(0)
-			b.hangsUp.Store(true)
-			if _, err := send(newClient(nil), method, l); b.served.Load() != want || (err == nil) != (want == 2) {
-				t.Errorf("a %s reached the pod %d times, and gave %v", method, b.served.Load(), err)
+			if number := seen.Get("Request-Number"); number != "1" {
+				t.Fatalf("the request was number %q on its connection to the pod", number)
 			}
 		}
 	})
