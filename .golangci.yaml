@@ -146,6 +146,8 @@ linters:
               desc: only the load balancer knows of Frontends and their addresses
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/garbagecollection
               desc: only the load balancer knows of Frontends and their addresses
+            - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/companion
+              desc: only the load balancer knows of Frontends and their addresses
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placeholder
               desc: only the load balancer knows of Frontends and their addresses
             - pkg: github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/proxy

@@ -16,7 +16,7 @@ const (
 	DiskAnnotation = "k8s.oxide/disk-id"
 
 	defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
-	standInClass           = "oxide-sim-disk"
+	substituteClass        = "oxide-sim-disk"
 )
 
 func isDiskClass(o Object) bool {
@@ -55,15 +55,15 @@ func provisionAfresh(all []Object) (_ []Object, notes []string) {
 		}
 		if hadDisk[o.String()] || hadDisk["PersistentVolume "+o.text("spec", "volumeName")] ||
 			o.text("metadata", "annotations", storagehelpers.AnnStorageProvisioner) == DiskProvisioner {
-			_ = unstructured.SetNestedField(o.Object, standInClass, "spec", "storageClassName") // The API server reports a field of the wrong shape.
-			notes = append(notes, fmt.Sprintf("%s had a disk of the rack's, but has no StorageClass of %s here, so it gets a new disk from the class %s.", o, DiskProvisioner, standInClass))
+			_ = unstructured.SetNestedField(o.Object, substituteClass, "spec", "storageClassName") // The API server reports a field of the wrong shape.
+			notes = append(notes, fmt.Sprintf("%s had a disk of the rack's, but has no StorageClass of %s here, so it gets a new disk from the class %s.", o, DiskProvisioner, substituteClass))
 		}
 	}
-	if len(notes) == 0 || slices.Contains(classes, standInClass) {
+	if len(notes) == 0 || slices.Contains(classes, substituteClass) {
 		return all, notes
 	}
 	return append(all, Object{Source: "the simulator", Unstructured: &unstructured.Unstructured{Object: map[string]any{
-		"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": map[string]any{"name": standInClass},
+		"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": map[string]any{"name": substituteClass},
 		"provisioner": DiskProvisioner, "reclaimPolicy": "Retain",
 	}}}), notes
 }

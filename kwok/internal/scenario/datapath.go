@@ -129,14 +129,14 @@ func (d dataPath) follow(service *corev1.Service, address externalAddress) (node
 		if !catches(listing, destination) {
 			continue
 		}
-		if problem = d.obstacle(listing, inbound{holder, address.ip.Is4(), clientsOf(service)}); problem == "" {
+		if problem = d.dropReason(listing, inbound{holder, address.ip.Is4(), clientsOf(service)}); problem == "" {
 			return holder.Hostname, ""
 		}
 	}
 	return "", cmp.Or(problem, "kube-proxy has not been told of its holder")
 }
 
-func (d dataPath) obstacle(listing *corev1.Service, traffic inbound) string {
+func (d dataPath) dropReason(listing *corev1.Service, traffic inbound) string {
 	if closed := traffic.closedPorts(d.rack.Firewall, listing.Spec.Ports); len(closed) > 0 {
 		return "the firewall lets nothing in to " + strings.Join(closed, ", ") + " (list it in the rack's openPorts, or let the CCM write its rules)"
 	}

@@ -25,7 +25,7 @@ type Cluster struct {
 	bound []*corev1.Pod
 	// repellers are their required anti-affinities on sleds, which bind other pods too. Equal ones are listed once.
 	repellers []repeller
-	censuses  censuses
+	groups    topologyGroups
 	zones     sets.Set[string]
 	// sledsHidden means that the CCM has labelled Nodes, and none with its sled.
 	sledsHidden bool
@@ -34,7 +34,7 @@ type Cluster struct {
 // repeller is an anti-affinity term, and the sleds of the pods that have it.
 type repeller struct {
 	matches func(*corev1.Pod) bool
-	owners  census
+	owners  topologyGroup
 }
 
 // NewCluster indexes the objects.
@@ -63,11 +63,11 @@ func NewCluster(nodes []corev1.Node, pods []corev1.Pod, namespaces []corev1.Name
 }
 
 func (c *Cluster) findRepellers() {
-	var owners censuses
+	var owners topologyGroups
 	for _, pod := range c.bound {
 		for _, term := range antiAffinity(pod) {
 			if isOnSled(term) {
-				owners.of(constraintKey{Namespace: pod.Namespace, Term: &term}, func(first census) {
+				owners.of(constraintKey{Namespace: pod.Namespace, Term: &term}, func(first topologyGroup) {
 					c.repellers = append(c.repellers, repeller{c.matches(pod.Namespace, term), first})
 				}).add(pod, c.sledOf(pod))
 			}

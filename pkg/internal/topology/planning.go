@@ -79,7 +79,7 @@ func RepelByHost(pod *corev1.Pod) {
 // repelledFrom returns the sleds that a pod's anti-affinities rule out, and those of other pods against it.
 func (c *Cluster) repelledFrom(pod *corev1.Pod) sets.Set[string] {
 	sleds := sets.New[string]()
-	ruleOut := func(others census) {
+	ruleOut := func(others topologyGroup) {
 		for sled, count := range others.without(pod) {
 			if count > 0 {
 				sleds.Insert(sled)
@@ -90,7 +90,7 @@ func (c *Cluster) repelledFrom(pod *corev1.Pod) sets.Set[string] {
 		if !isOnSled(term) {
 			continue
 		}
-		ruleOut(c.censuses.of(constraintKey{Namespace: pod.Namespace, Term: &term}, func(selected census) {
+		ruleOut(c.groups.of(constraintKey{Namespace: pod.Namespace, Term: &term}, func(selected topologyGroup) {
 			matches := c.matches(pod.Namespace, term)
 			for _, other := range c.bound {
 				if matches(other) {
@@ -108,12 +108,12 @@ func (c *Cluster) repelledFrom(pod *corev1.Pod) sets.Set[string] {
 }
 
 // spreadOf counts the pods that a spread selects, in each domain that it includes.
-func (c *Cluster) spreadOf(pod *corev1.Pod, spread corev1.TopologySpreadConstraint, selector labels.Selector) census {
+func (c *Cluster) spreadOf(pod *corev1.Pod, spread corev1.TopologySpreadConstraint, selector labels.Selector) topologyGroup {
 	key := constraintKey{Namespace: pod.Namespace, Spread: &spread, Selector: selector.String(), NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
 	if pod.Spec.Affinity != nil {
 		key.NodeAffinity = pod.Spec.Affinity.NodeAffinity
 	}
-	return c.censuses.of(key, func(selected census) {
+	return c.groups.of(key, func(selected topologyGroup) {
 		affinity, domainOf := nodeaffinity.GetRequiredNodeAffinity(pod), map[string]string{}
 		for _, node := range c.nodes {
 			if domain := node.Labels[spread.TopologyKey]; domain != "" && isIncluded(node, pod, affinity, spread) {

@@ -153,8 +153,8 @@ func conflict(subject string, sets []*set) Problem {
 		subject, sets[0].claims[0].Name, sets[1].claims[0].Name), "Use a snapshot of one of them in a new claim, which then joins the other."}
 }
 
-// obstacle says what keeps every pod from a claim.
-func (s *State) obstacle(c *Claim) Problem {
+// claimProblem says what keeps every pod from a claim.
+func (s *State) claimProblem(c *Claim) Problem {
 	switch {
 	case c.NeedsDisk():
 		_, problem := s.request(c)
@@ -173,7 +173,7 @@ func (s *State) obstacle(c *Claim) Problem {
 
 // ClaimProblem says why a claim is not met, or why one of its pods cannot have it.
 func (s *State) ClaimProblem(c *Claim) Problem {
-	problem := cmp.Or(s.obstacle(c), c.sizeProblem())
+	problem := cmp.Or(s.claimProblem(c), c.sizeProblem())
 	for _, pod := range c.Pods {
 		problem = cmp.Or(problem, s.sharingProblem(pod))
 	}

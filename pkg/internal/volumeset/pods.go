@@ -21,7 +21,7 @@ func concerns(pod *corev1.Pod) bool {
 func (s *State) PodProblem(pod *corev1.Pod) Problem {
 	problem := cmp.Or(s.selectionProblem(pod), s.sharingProblem(pod))
 	for _, c := range s.ClaimsOf(pod) {
-		problem = cmp.Or(problem, s.obstacle(c))
+		problem = cmp.Or(problem, s.claimProblem(c))
 	}
 	return problem
 }

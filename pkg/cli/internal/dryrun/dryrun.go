@@ -65,7 +65,7 @@ func New(ctx context.Context, kube client.Client, published *providerstatus.Stat
 	if err := k.loadPods(ctx); err != nil {
 		return nil, fmt.Errorf("reading pods and DaemonSets: %w", err)
 	}
-	k.kube = withStandIns{kube, k.cluster}
+	k.kube = withSubstitutes{kube, k.cluster}
 	if !options.FromContext(ctx).IgnoreDRARequests {
 		// Hydrate panics if its list fails.
 		if err := kube.List(ctx, &resourcev1.ResourceClaimList{}); err != nil {

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/standin"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/daemonoverhead"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
@@ -56,16 +56,16 @@ func (a asPlanned) List(ctx context.Context, list client.ObjectList, opts ...cli
 	return err
 }
 
-// withStandIns adds the DaemonSets that the provider shows to Karpenter beside the real ones.
-type withStandIns struct {
+// withSubstitutes adds the DaemonSets that the provider shows to Karpenter beside the real ones.
+type withSubstitutes struct {
 	client.Client
 	cluster *state.Cluster
 }
 
-func (w withStandIns) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+func (w withSubstitutes) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	err := w.Client.List(ctx, list, opts...)
 	if daemonSets, ok := list.(*appsv1.DaemonSetList); ok && err == nil {
-		daemonSets.Items = append(daemonSets.Items, standin.For(daemonSets.Items, w.cluster)...)
+		daemonSets.Items = append(daemonSets.Items, daemonoverhead.For(daemonSets.Items, w.cluster)...)
 	}
 	return err
 }

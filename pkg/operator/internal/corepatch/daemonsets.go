@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/standin"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/daemonoverhead"
 )
 
 // CountDaemonSets returns a client with which Karpenter leaves room for DaemonSets that select on labels which a node
@@ -17,7 +17,7 @@ import (
 // pkg/controllers/provisioning/scheduling/scheduler.go). Any other takes room that was meant for a pod, and the same
 // node is launched again. Those labels cannot be put in the plan, since Karpenter would then set them on the Node
 // before they are true. So where such a DaemonSet selects most of a NodePool's Nodes, the controllers that
-// plan are shown a stand-in too, which selects the NodePool's nodes for as long as they lack the label.
+// plan are shown a substitute too, which selects the NodePool's nodes for as long as they lack the label.
 func CountDaemonSets(kube client.Client, cluster *state.Cluster) client.Client {
 	return daemonSetCounter{Client: kube, cluster: cluster}
 }
@@ -33,6 +33,6 @@ func (c daemonSetCounter) List(ctx context.Context, list client.ObjectList, opts
 	if err != nil || !ok || !isPlanning(ctx) {
 		return err
 	}
-	daemonSets.Items = append(daemonSets.Items, standin.For(daemonSets.Items, c.cluster)...)
+	daemonSets.Items = append(daemonSets.Items, daemonoverhead.For(daemonSets.Items, c.cluster)...)
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/standin"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/daemonoverhead"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
 )
 
@@ -158,7 +158,7 @@ func (n *launchedNode) unmetLabel(pod *corev1.Pod) (key string) {
 		return ""
 	}
 	labels := scheduling.NewLabelRequirements(n.labels)
-	for _, alternative := range standin.SelectorsOf(&pod.Spec) {
+	for _, alternative := range daemonoverhead.SelectorsOf(&pod.Spec) {
 		keys := sets.List(alternative.Keys())
 		unmet := slices.IndexFunc(keys, func(key string) bool { return !labels.IsCompatible(scheduling.NewRequirements(alternative[key])) })
 		if unmet < 0 {

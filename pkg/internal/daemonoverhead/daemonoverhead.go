@@ -1,6 +1,6 @@
-// Package standin makes the DaemonSets that Karpenter is shown beside the real ones, so that it leaves room for those
+// Package daemonoverhead makes the DaemonSets that Karpenter is shown beside the real ones, so that it leaves room for those
 // which select on labels that a node gets only once it has joined. The provider and the plugin must plan with the same.
-package standin
+package daemonoverhead
 
 import (
 	"maps"
@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
-// For returns a stand-in for each DaemonSet and NodePool that needs one.
-func For(daemonSets []appsv1.DaemonSet, cluster *state.Cluster) (standIns []appsv1.DaemonSet) {
+// For returns a substitute for each DaemonSet and NodePool that needs one.
+func For(daemonSets []appsv1.DaemonSet, cluster *state.Cluster) (substitutes []appsv1.DaemonSet) {
 	var nodes map[string][]joinedNode
 	for _, daemonSet := range daemonSets {
 		alternatives := SelectorsOf(&daemonSet.Spec.Template.Spec)
@@ -25,13 +25,13 @@ func For(daemonSets []appsv1.DaemonSet, cluster *state.Cluster) (standIns []apps
 			nodes = joinedNodes(cluster)
 		}
 		for _, nodePool := range slices.Sorted(maps.Keys(nodes)) {
-			if selector := standInSelector(alternatives, nodes[nodePool]); selector != nil {
+			if selector := substituteSelector(alternatives, nodes[nodePool]); selector != nil {
 				selector.Add(scheduling.NewRequirement(karpv1.NodePoolLabelKey, corev1.NodeSelectorOpIn, nodePool))
-				standIns = append(standIns, standInFor(cluster, &daemonSet, nodePool, selector))
+				substitutes = append(substitutes, substituteFor(cluster, &daemonSet, nodePool, selector))
 			}
 		}
 	}
-	return standIns
+	return substitutes
 }
 
 // joinedNode has the labels that a node was planned with, and those that it has.
@@ -76,9 +76,9 @@ func SelectorsOf(pod *corev1.PodSpec) (alternatives []scheduling.Requirements) {
 	return alternatives
 }
 
-// standInSelector returns nil unless a DaemonSet selects most of the nodes by labels that were not planned. One of two
+// substituteSelector returns nil unless a DaemonSet selects most of the nodes by labels that were not planned. One of two
 // may have been labelled by hand, and room that is left in vain can make a pod too large for every instance type.
-func standInSelector(alternatives []scheduling.Requirements, nodes []joinedNode) (selector scheduling.Requirements) {
+func substituteSelector(alternatives []scheduling.Requirements, nodes []joinedNode) (selector scheduling.Requirements) {
 	surprises, others := 0, 0
 	for _, node := range nodes {
 		matched := slices.IndexFunc(alternatives, func(r scheduling.Requirements) bool { return node.actual.IsCompatible(r) })
@@ -100,7 +100,7 @@ func standInSelector(alternatives []scheduling.Requirements, nodes []joinedNode)
 }
 
 // untilLabelled keeps a selector's requirements on planned labels, and asks for the others to be absent. So no node is
-// selected by both a DaemonSet and its stand-in.
+// selected by both a DaemonSet and its substitute.
 func untilLabelled(requirements scheduling.Requirements, node joinedNode) scheduling.Requirements {
 	selector, differs := scheduling.NewRequirements(), false
 	for key, requirement := range requirements {
@@ -119,20 +119,20 @@ func untilLabelled(requirements scheduling.Requirements, node joinedNode) schedu
 	return selector
 }
 
-func standInFor(cluster *state.Cluster, daemonSet *appsv1.DaemonSet, nodePool string, selector scheduling.Requirements) appsv1.DaemonSet {
-	standIn := *daemonSet.DeepCopy()
+func substituteFor(cluster *state.Cluster, daemonSet *appsv1.DaemonSet, nodePool string, selector scheduling.Requirements) appsv1.DaemonSet {
+	substitute := *daemonSet.DeepCopy()
 	// Karpenter prefers a real pod, whose requests have been defaulted. It finds one by the DaemonSet's name.
 	if pod := cluster.GetDaemonSetPod(daemonSet); pod != nil {
-		standIn.Spec.Template.Spec = pod.Spec
+		substitute.Spec.Template.Spec = pod.Spec
 	}
-	standIn.Name += "/" + nodePool
+	substitute.Name += "/" + nodePool
 	var term corev1.NodeSelectorTerm
 	for _, r := range selector.NodeSelectorRequirements() {
 		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: r.Key, Operator: r.Operator, Values: r.Values})
 	}
-	standIn.Spec.Template.Spec.NodeSelector = nil
-	standIn.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+	substitute.Spec.Template.Spec.NodeSelector = nil
+	substitute.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}},
 	}}
-	return standIn
+	return substitute
 }

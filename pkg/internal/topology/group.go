@@ -9,23 +9,23 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// census is where the pods are that one constraint is about. Karpenter asks about every pod in every pass, and replicas
-// have equal constraints, so they share a census. One each would cost the square of their number.
-type census struct {
+// topologyGroup is where the pods are that one constraint is about. Karpenter asks about every pod in every pass, and replicas
+// have equal constraints, so they share a topologyGroup. One each would cost the square of their number.
+type topologyGroup struct {
 	// counts are by domain, and domains by pod.
 	counts  map[string]int32
 	domains map[types.NamespacedName]string
 }
 
-func newCensus() census {
-	return census{counts: map[string]int32{}, domains: map[types.NamespacedName]string{}}
+func newTopologyGroup() topologyGroup {
+	return topologyGroup{counts: map[string]int32{}, domains: map[types.NamespacedName]string{}}
 }
 
 func nameOf(pod *corev1.Pod) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 }
 
-func (c census) add(pod *corev1.Pod, domain string) {
+func (c topologyGroup) add(pod *corev1.Pod, domain string) {
 	if _, counted := c.domains[nameOf(pod)]; !counted && domain != "" {
 		c.domains[nameOf(pod)] = domain
 		c.counts[domain]++
@@ -33,7 +33,7 @@ func (c census) add(pod *corev1.Pod, domain string) {
 }
 
 // without returns the counts as they are once a pod has left its node.
-func (c census) without(pod *corev1.Pod) map[string]int32 {
+func (c topologyGroup) without(pod *corev1.Pod) map[string]int32 {
 	counts := maps.Clone(c.counts)
 	if domain, counted := c.domains[nameOf(pod)]; counted {
 		counts[domain]--
@@ -41,7 +41,7 @@ func (c census) without(pod *corev1.Pod) map[string]int32 {
 	return counts
 }
 
-// constraintKey is all that a census depends on.
+// constraintKey is all that a topologyGroup depends on.
 type constraintKey struct {
 	Namespace    string
 	Term         *corev1.PodAffinityTerm          `json:",omitempty"`
@@ -57,22 +57,22 @@ func (k constraintKey) String() string {
 	return string(text)
 }
 
-// censuses are by key. The zero value is ready for use, also by several goroutines.
-type censuses struct {
+// topologyGroups are by key. The zero value is ready for use, also by several goroutines.
+type topologyGroups struct {
 	mu    sync.Mutex
-	taken map[string]census
+	taken map[string]topologyGroup
 }
 
-// of returns the census for a key, which take fills the first time.
-func (c *censuses) of(key constraintKey, take func(census)) census {
+// of returns the topologyGroup for a key, which take fills the first time.
+func (c *topologyGroups) of(key constraintKey, take func(topologyGroup)) topologyGroup {
 	text := key.String()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.taken == nil {
-		c.taken = map[string]census{}
+		c.taken = map[string]topologyGroup{}
 	}
 	if _, found := c.taken[text]; !found {
-		c.taken[text] = newCensus()
+		c.taken[text] = newTopologyGroup()
 		take(c.taken[text])
 	}
 	return c.taken[text]
