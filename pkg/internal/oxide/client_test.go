@@ -182,23 +182,23 @@ func TestCallsHaveADeadlineAndARateLimit(t *testing.T) {
 }
 
 func TestAListIsWholeOrNothing(t *testing.T) {
-	r := oxidetest.New(t).Rack
-	for i := range 5 {
-		_, err := r.AddDisk(rack.DiskSpec{Name: fmt.Sprintf("disk-%d", i), Size: rack.GiB})
-		oxidetest.Must(t, err)
-	}
+	r := oxidetest.New(t, func(c *rack.Config) {
+		for i := range 5 {
+			c.Snapshots = append(c.Snapshots, rack.Snapshot{Name: fmt.Sprint("snapshot-", i)})
+		}
+	}).Rack
 	next := racktest.Transport(t, r)
 	smallPages := transportFunc(func(req *http.Request) (*http.Response, error) {
 		req.URL.RawQuery = strings.Replace(req.URL.RawQuery, "limit=10000", "limit=2", 1)
 		return next.RoundTrip(req)
 	})
 	client := newClient(t, configFor(r, "http://127.0.0.1"), oxide.WithTransport(smallPages), oxide.WithReadRetries(0))
-	if disks, err := client.DiskList(t.Context()); len(disks) != 5 || err != nil {
-		t.Errorf("got %d disks, %v", len(disks), err)
+	if snapshots, err := client.SnapshotList(t.Context()); len(snapshots) != 5 || err != nil {
+		t.Errorf("got %d snapshots, %v", len(snapshots), err)
 	}
 	oxidetest.Must(t, r.Inject(rack.Fault{Skip: 2, Status: http.StatusInternalServerError}))
-	if disks, err := client.DiskList(t.Context()); disks != nil || err == nil {
-		t.Errorf("with a failed last page: got %d disks, %v", len(disks), err)
+	if snapshots, err := client.SnapshotList(t.Context()); snapshots != nil || err == nil {
+		t.Errorf("with a failed last page: got %d snapshots, %v", len(snapshots), err)
 	}
 
 	client = newClient(t, configFor(r, serve(t, http.StatusOK, "{}")))
@@ -207,6 +207,25 @@ func TestAListIsWholeOrNothing(t *testing.T) {
 	}
 	if _, err := client.VPCFirewallRulesView(t.Context(), "default"); err == nil {
 		t.Error("a reply with no rules read as an empty firewall")
+	}
+}
+
+func TestAPolledListGoesOnOnlyAfterAFullPage(t *testing.T) {
+	r, made := oxidetest.New(t).Rack, 0
+	client := newClient(t, configFor(r, "http://127.0.0.1"), oxide.WithTransport(r), oxide.WithReadRetries(0))
+	for _, test := range []struct{ disks, requests int }{{9999, 1}, {10000, 2}, {10001, 2}} {
+		for ; made < test.disks; made++ {
+			_, err := r.AddDisk(rack.DiskSpec{Name: fmt.Sprint("disk-", made), Size: rack.GiB})
+			oxidetest.Must(t, err)
+		}
+		r.ResetRequests()
+		if disks, err := client.DiskList(t.Context()); len(disks) != made || err != nil || r.Requests().Total() != test.requests {
+			t.Errorf("got %d of %d disks in %d requests, %v", len(disks), made, r.Requests().Total(), err)
+		}
+	}
+	oxidetest.Must(t, r.Inject(rack.Fault{Skip: 1, Status: http.StatusInternalServerError}))
+	if disks, err := client.DiskList(t.Context()); disks != nil || err == nil {
+		t.Errorf("with a failed last page: got %d disks, %v", len(disks), err)
 	}
 }
 

@@ -11,13 +11,21 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// pageSize is the most that the API grants.
-const pageSize = "10000"
+// pageSize is the most that the API grants. It is a constant of its framework (page_max_nitems in dropshot).
+const pageSize = 10000
+
+// shortPageIsLast has the lists that we poll. Every page that has items names a next one, so a list ends with an empty
+// page. But each of these is one SQL query whose every row is returned (nexus/db-queries/src/db/datastore in omicron),
+// so a page with fewer items than were asked for has them all.
+var shortPageIsLast = sets.New("instance_list", "disk_list", "floating_ip_list", "external_subnet_list", "anti_affinity_group_list",
+	"image_list", "vpc_list", "vpc_subnet_list", "vpc_subnet_list_network_interfaces", "instance_network_interface_list")
 
 // request is one call. Its body is any value that marshals to the operation's JSON.
 type request struct {
@@ -126,7 +134,7 @@ type page[T any] struct {
 
 // list reads every page, or returns nothing. It pages by ID: names repeat (NICs) and change (floating IPs).
 func list[T any](ctx context.Context, c *Client, r request) ([]T, error) {
-	query := url.Values{"limit": {pageSize}, "sort_by": {"id_ascending"}}
+	query := url.Values{"limit": {strconv.Itoa(pageSize)}, "sort_by": {"id_ascending"}}
 	maps.Copy(query, r.query)
 	r.query = query
 	var all []T
@@ -140,7 +148,7 @@ func list[T any](ctx context.Context, c *Client, r request) ([]T, error) {
 			return nil, &Error{Operation: r.operation, Class: RetryLater, cause: errNotTheAPI}
 		}
 		all = append(all, current.Items...)
-		if current.NextPage == "" {
+		if current.NextPage == "" || len(current.Items) < pageSize && shortPageIsLast.Has(r.operation) {
 			return all, nil
 		}
 		if current.NextPage == query.Get("page_token") {
