@@ -48,15 +48,15 @@ func TestReadersShareOneListUntilItIsTooOld(t *testing.T) {
 		})
 	}
 	readers.Wait()
-	wantRequests(t, env, 2)
+	wantRequests(t, env, 1)
 
 	env.Clock.Step(10 * time.Second)
 	list(t, env, time.Minute)
 	wantRequests(t, env, 0)
 	list(t, env, 5*time.Second)
-	wantRequests(t, env, 2)
+	wantRequests(t, env, 1)
 	list(t, env, 0)
-	wantRequests(t, env, 2)
+	wantRequests(t, env, 1)
 }
 
 func TestAMissIsReadByIDBeforeItIsGone(t *testing.T) {
@@ -89,7 +89,7 @@ func TestASlowListDoesNotUndoNewerWrites(t *testing.T) {
 	pages := 0
 	env.Rack.SetHook(func(call rack.Call) error {
 		if call.Operation == "instance_list" && call.Done {
-			if pages++; pages == 2 {
+			if pages++; pages == 1 {
 				oxidetest.Must(t, env.Inventory.DeleteInstance(ctx, doomed.ID))
 				added, err = env.Inventory.CreateInstance(ctx, spec(2))
 				oxidetest.Must(t, err)
@@ -183,7 +183,22 @@ func TestNICsOfManyInstancesCostOneSweep(t *testing.T) {
 			t.Fatalf("got %+v, %v; want %+v", nics, err, want.NICs)
 		}
 	}
-	wantRequests(t, env, 6)
+	wantRequests(t, env, 3)
+}
+
+func TestANewNodeThatWasGivenNoEphemeralIPIsNotAskedForOne(t *testing.T) {
+	env := oxidetest.New(t)
+	without := spec(1)
+	without.Description += ownership.NoEphemeralIPs
+	instance := env.Launch(t, without)
+	for _, requests := range []int{0, 1} {
+		env.Restart(t)
+		env.Rack.ResetRequests()
+		_, err := env.Inventory.EphemeralIPs(t.Context(), instance)
+		oxidetest.Must(t, err)
+		wantRequests(t, env, requests)
+		env.Clock.Step(time.Hour)
+	}
 }
 
 func TestAddressesAreReadOncePerRun(t *testing.T) {

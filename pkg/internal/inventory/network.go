@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
 
@@ -21,6 +22,9 @@ const sweepThreshold = 4
 
 // longestStart is how long after we saw an instance starting its running still counts as the same run.
 const longestStart = 2 * time.Minute
+
+// joinTime is how long Karpenter gives a new instance to join.
+const joinTime = 15 * time.Minute
 
 // reading is something read about an instance while it was in the given state.
 type reading[T any] struct {
@@ -85,9 +89,13 @@ func (inv *Inventory) EphemeralIPs(ctx context.Context, instance oxide.Instance)
 	if ips, found := recall(n, n.ephemeral, instance); found {
 		return ips, nil
 	}
-	external, err := inv.Client.InstanceExternalIPList(ctx, instance.ID)
-	if err != nil {
-		return nil, err
+	var external []oxide.ExternalIP
+	// A person may have given an older instance one since.
+	if !ownership.HasNoEphemeralIPs(instance.Description) || inv.Instances.clock.Since(instance.Created) > joinTime {
+		var err error
+		if external, err = inv.Client.InstanceExternalIPList(ctx, instance.ID); err != nil {
+			return nil, err
+		}
 	}
 	var ips []netip.Addr
 	for _, ip := range external {

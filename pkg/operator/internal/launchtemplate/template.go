@@ -124,6 +124,9 @@ func (t *Template) Instance(owner ownership.Mark, size Size, subnet Subnet) oxid
 	spec := t.Base
 	spec.Name, spec.Hostname = owner.InstanceName(), owner.InstanceName()
 	spec.Description = owner.String() + Origin{Hash: t.Hash, ImageID: spec.BootDisk.ImageID, SubnetID: subnet.ID}.String()
+	if len(spec.EphemeralIPs) == 0 {
+		spec.Description += ownership.NoEphemeralIPs
+	}
 	spec.CPUs, spec.Memory, spec.CPUPlatform = size.CPUs, size.Memory, size.Platform
 	spec.NIC.VPC, spec.NIC.Subnet = subnet.VPC, subnet.Name
 	spec.BootDisk.Name, spec.BootDisk.Description = owner.BootDiskName(), owner.String()
