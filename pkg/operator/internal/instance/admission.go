@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/capacity"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/launchtemplate"
@@ -21,7 +19,7 @@ const shortestWait = 10 * time.Second
 // The quota comes first, so that the surplus of a burst is refused at once rather than after queueing.
 type admission struct {
 	*Config
-	turns   *semaphore.Weighted
+	turns   *turns
 	metrics *metrics
 }
 
@@ -44,10 +42,11 @@ func (a admission) run(ctx context.Context, req Request, need func(launchtemplat
 
 	queued, stopWaiting := context.WithTimeout(ctx, max(a.Timeout-a.Clock.Since(req.Created), shortestWait))
 	defer stopWaiting()
-	if err := a.turns.Acquire(queued, 1); err != nil {
-		return instance, fmt.Errorf("waiting behind %d other launches: %w", a.MaxConcurrent, err)
+	end, err := a.turns.take(queued)
+	if err != nil {
+		return instance, fmt.Errorf("waiting behind other launches: %w", err)
 	}
-	defer a.turns.Release(1)
+	defer func() { end(oxide.IsRetryLater(err)) }()
 	endQueue()
 
 	a.metrics.inFlight.Inc()

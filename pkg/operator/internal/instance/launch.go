@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
@@ -68,7 +67,7 @@ func NewLauncher(cfg Config) *Launcher {
 		Config: cfg, groups: newManagedGroups(cfg.Inventory, cfg.Clock), failures: newStartFailures(cfg.Clock),
 		metrics: newMetrics(cfg.Registerer), givenUp: lru.New(remembered),
 	}
-	l.admission = admission{Config: &l.Config, turns: semaphore.NewWeighted(int64(cfg.MaxConcurrent)), metrics: l.metrics}
+	l.admission = admission{Config: &l.Config, turns: newTurns(cfg.MaxConcurrent, cfg.Clock, l.metrics.limit), metrics: l.metrics}
 	return l
 }
 

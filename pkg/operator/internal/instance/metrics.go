@@ -16,7 +16,7 @@ const (
 
 type metrics struct {
 	phases           *prometheus.HistogramVec
-	inFlight         prometheus.Gauge
+	inFlight, limit  prometheus.Gauge
 	refusals         *prometheus.CounterVec
 	queued, unspread prometheus.Counter
 }
@@ -32,6 +32,10 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		inFlight: factory.NewGauge(prometheus.GaugeOpts{
 			Name: "oxide_launches_in_flight",
 			Help: "Instances being created or started now.",
+		}),
+		limit: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "oxide_launches_limit",
+			Help: "How many launches may be in flight now. It is below --max-concurrent-launches while the rack fails or is slow.",
 		}),
 		refusals: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "oxide_launch_refusals_total",

@@ -30,7 +30,7 @@ func DefaultSettings() Settings {
 func (s *Settings) AddFlags(fs *flag.FlagSet) {
 	defaults := DefaultSettings()
 	fs.IntVar(&s.MaxConcurrent, "max-concurrent-launches", defaults.MaxConcurrent,
-		"Most instances being created and started at once.")
+		"Most instances being created and started at once. Above 10, fewer are while the rack fails or is slow.")
 	fs.DurationVar(&s.Timeout, "launch-timeout", defaults.Timeout,
 		"How long a launch may queue, fail or stay in the state creating before it is given up, at most 2m.")
 	fs.DurationVar(&s.StartTimeout, "start-timeout", defaults.StartTimeout,
