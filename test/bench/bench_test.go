@@ -52,9 +52,9 @@ func TestPerformance(t *testing.T) {
 	b := &bench{settings: readSettings(t)}
 	parts := map[string]func(*testing.T){
 		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch,
-		"packing": b.packing, "go": b.goBenchmarks, "cycle": b.cycleAlone,
+		"packing": b.packing, "go": b.goBenchmarks, "cycle": b.cycleAlone, "idle": b.idleAmongOthers, "burst": b.burst,
 	}
-	names := []string{"versus", "scale", "requests", "launch", "packing", "go"}
+	names := []string{"versus", "scale", "requests", "idle", "launch", "burst", "packing", "go"}
 	for _, name := range b.only {
 		if parts[name] == nil {
 			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, slices.Sorted(maps.Keys(parts)))

@@ -9,8 +9,11 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/kwok/rack"
 )
 
 func (b *bench) versusKWOK(t *testing.T) {
@@ -25,17 +28,7 @@ func (b *bench) cycleAlone(t *testing.T) { b.cycle(t, oxideProvider, b.versus, n
 func (b *bench) scale(t *testing.T) {
 	base := b.cycle(t, oxideProvider, b.base, nil)
 	large := b.cycle(t, oxideProvider, b.large, func(r *rig) {
-		service := loadBalancer()
-		r.create(service)
-		r.await("the Service has an address", func() bool {
-			r.refresh(service)
-			return len(service.Status.LoadBalancer.Ingress) > 0
-		})
-		began, before := time.Now(), r.Rack.Requests().Total()
-		r.idle(b.idle)
-		rate := float64(r.Rack.Requests().Total()-before) / time.Since(began).Seconds()
-		b.atMost(fmt.Sprintf("Rack requests at %d idle nodes, over %s", b.large, b.idle), rate, 1, "a second")
-		r.must(r.Client.Delete(r.t.Context(), service))
+		b.rateIdle(r, fmt.Sprintf("%d idle nodes", b.large))
 	})
 	nearLinear := 1.2 * float64(b.large) / float64(b.base)
 	b.atMost(fmt.Sprintf("Provider CPU to reach %d nodes, over that for %d", b.large, b.base), large.upCPU/base.upCPU, nearLinear, "times")
@@ -46,7 +39,60 @@ func (b *bench) scale(t *testing.T) {
 
 func (b *bench) requests(t *testing.T) {
 	run := b.cycle(t, oxideProvider, b.life, nil)
-	b.atMost(fmt.Sprintf("Rack requests over a node's life, with %d nodes", b.life), float64(run.rackRequests)/float64(b.life), 10, "requests")
+	b.atMost(fmt.Sprintf("Rack requests over a node's life, with %d nodes", b.life), float64(run.rackRequests)/float64(b.life), 7, "requests")
+}
+
+// rateIdle counts the requests of a cluster that has one load balancer, and in which nothing happens.
+func (b *bench) rateIdle(r *rig, situation string) {
+	service := loadBalancer()
+	r.create(service)
+	r.await("the Service has an address", func() bool {
+		r.refresh(service)
+		return len(service.Status.LoadBalancer.Ingress) > 0
+	})
+	began, before, cpu := time.Now(), r.Rack.Requests(), r.cpu(r.Provider)+r.cpu(r.CCM)
+	r.idle(b.idle)
+	seconds, after := time.Since(began).Seconds(), r.Rack.Requests()
+	for _, count := range after {
+		if sent := after.Of(count.Operation).From(count.UserAgent).Total() - before.Of(count.Operation).From(count.UserAgent).Total(); sent > 0 {
+			r.t.Logf("%s sent %d %s", count.UserAgent, sent, count.Operation)
+		}
+	}
+	r.t.Logf("both programs used %.1f%% of a core, and at most %.0f and %.0f MiB", 100*(r.cpu(r.Provider)+r.cpu(r.CCM)-cpu)/seconds, r.peakMiB(r.Provider), r.peakMiB(r.CCM))
+	b.atMost(fmt.Sprintf("Rack requests at %s, over %s", situation, b.idle), float64(after.Total()-before.Total())/seconds, 0.4, "a second")
+	r.must(r.Client.Delete(r.t.Context(), service))
+}
+
+// idleAmongOthers has a small cluster, in a project that it shares with thousands of other people's instances and disks.
+func (b *bench) idleAmongOthers(t *testing.T) {
+	const nodes, others = 6, 3000
+	r := b.start(t, oxideProvider, "idle")
+	defer r.stop()
+	for i := range others {
+		_, err := r.Rack.AddInstance(rack.InstanceSpec{Name: fmt.Sprint("theirs-", i), Stopped: true, BootDisk: rack.GiB})
+		r.must(err)
+	}
+	r.create(onePerNode(nodes))
+	r.awaitPods(nodes)
+	b.rateIdle(r, fmt.Sprintf("%d idle nodes beside %d other instances and disks", nodes, others))
+}
+
+// burst has the cap on launches and the limit on requests as they are by default, and then raised.
+func (b *bench) burst(t *testing.T) {
+	raised := oxideProvider
+	raised.name, raised.args = "raised", []string{"--max-concurrent-launches=100", "--oxide-qps=500", "--oxide-burst=1000"}
+	for _, p := range []provider{oxideProvider, raised} {
+		r := b.start(t, p, "burst-"+p.name)
+		r.create(onePerNode(b.versus))
+		r.awaitPods(b.versus)
+		wait := r.metric(queueSeconds) / float64(b.versus)
+		if len(p.args) == 0 {
+			b.addTarget(fmt.Sprintf("A launch's wait for its turn in a burst of %d, on average", b.versus), wait, "", "s", true)
+		} else {
+			b.atMost("The same with "+strings.Join(p.args, " "), wait, 3, "s")
+		}
+		r.stop()
+	}
 }
 
 // launch adds nodes one at a time, so that nothing waits in a queue.

@@ -40,6 +40,7 @@ const (
 type provider struct {
 	name    string
 	without cluster.Part
+	args    []string
 	// install starts what the cluster has not, and makes a NodeClass.
 	install func(*rig) karpv1.NodeClassReference
 }
@@ -68,7 +69,7 @@ func (b *bench) start(t *testing.T, p provider, name string) *rig {
 	c, err := cluster.Start(t.Context(), cluster.Options{
 		Dir: dir, Rack: &config, Without: p.without,
 		// The simulator would shorten the interval.
-		Provider: cluster.Extra{Args: append([]string{"--nodeclass-refresh-interval=1m"}, coreArgs...), Env: []string{collectorSetting}},
+		Provider: cluster.Extra{Args: slices.Concat([]string{"--nodeclass-refresh-interval=1m"}, coreArgs, p.args), Env: []string{collectorSetting}},
 	})
 	if err != nil {
 		t.Fatal(err)

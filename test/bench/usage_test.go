@@ -42,19 +42,26 @@ func (r *rig) peakMiB(p *cluster.Process) float64 {
 	return float64(status.VmHWM) / (1 << 20)
 }
 
-var createSeconds = regexp.MustCompile(`(?m)^karpenter_cloudprovider_duration_seconds_sum\{.*method="Create".*\} (\S+)$`)
+var (
+	createSeconds = regexp.MustCompile(`(?m)^karpenter_cloudprovider_duration_seconds_sum\{.*method="Create".*\} (\S+)$`)
+	queueSeconds  = regexp.MustCompile(`(?m)^oxide_launch_phase_duration_seconds_sum\{phase="queue"\} (\S+)$`)
+)
 
 // timeInCreate sums all calls so far, up to the rack's reply to the start request.
 func (r *rig) timeInCreate() time.Duration {
+	return time.Duration(r.metric(createSeconds) * float64(time.Second))
+}
+
+func (r *rig) metric(line *regexp.Regexp) float64 {
 	metrics, err := r.Provider.Get(r.ctx, "/metrics")
 	r.must(err)
-	match := createSeconds.FindSubmatch(metrics)
+	match := line.FindSubmatch(metrics)
 	if match == nil {
-		r.t.Fatal("the provider does not export the time spent in Create")
+		r.t.Fatalf("the provider exports nothing like %s", line)
 	}
-	seconds, err := strconv.ParseFloat(string(match[1]), 64)
+	value, err := strconv.ParseFloat(string(match[1]), 64)
 	r.must(err)
-	return time.Duration(seconds * float64(time.Second))
+	return value
 }
 
 // profileCPU profiles a process until stop is called. A profile's length is fixed when it is asked for,
