@@ -240,3 +240,20 @@ func TestOnlyARestoredClaimMayRemoveAnInstanceMarkedWithAnotherUID(t *testing.T)
 	f.remove(claim)
 	f.wantOnRack(0, 0)
 }
+
+func TestACreateThatLandsDuringTheRemovalIsRemovedToo(t *testing.T) {
+	f := newFixture(t)
+	claim := f.claim("4-16")
+	f.must(f.Rack.Inject(rack.Fault{Operation: "instance_create", Times: 1, Late: 3 * time.Minute}))
+	f.wantRetry(claim)
+	claim = f.launch(claim)
+	f.must(f.Rack.Inject(rack.Fault{Operation: "disk_delete", Times: 1, LoseReply: true}))
+	for f.provider.Delete(f.ctx, claim) == nil {
+		f.Clock.Step(5 * time.Second)
+	}
+	f.wantOnRack(0, 0)
+	f.Clock.Step(3 * time.Minute)
+	f.wantOnRack(1, 1)
+	f.remove(claim)
+	f.wantOnRack(0, 0)
+}

@@ -89,7 +89,11 @@ func (t *Terminator) remove(ctx context.Context, owner ownership.Mark, instanceI
 			return false, err
 		}
 	}
-	return t.removeDisks(ctx, owner)
+	left, err := t.removeDisks(ctx, owner)
+	if len(left) > 0 {
+		return false, t.removeSecondInstance(ctx, owner, left[0].Status.InstanceID, instanceID)
+	}
+	return err == nil, err
 }
 
 // handedOver reports whether an instance holds no floating IP or subnet, or has been given long enough to lose it.
@@ -163,27 +167,42 @@ func (t *Terminator) removeInstance(ctx context.Context, instance oxide.Instance
 }
 
 // removeDisks goes by the mark alone, so it needs no instance and spares a disk that somebody attached to ours.
-func (t *Terminator) removeDisks(ctx context.Context, owner ownership.Mark) (bool, error) {
+// It returns the disks that cannot be deleted yet.
+func (t *Terminator) removeDisks(ctx context.Context, owner ownership.Mark) (left []oxide.Disk, err error) {
 	disks, err := t.inventory.Disks.Select(ctx, pollAge, func(disk oxide.Disk) bool {
 		return strings.Contains(disk.Description, string(owner.UID)) && owner.Owns(disk.Description)
 	})
 	if err != nil {
-		return false, fmt.Errorf("listing disks: %w", err)
+		return nil, fmt.Errorf("listing disks: %w", err)
 	}
 	if len(disks) > 0 && t.Kept != nil {
 		kept, err := t.Kept(ctx)
 		if err != nil {
-			return false, err
+			return nil, err
 		}
 		disks = slices.DeleteFunc(disks, func(disk oxide.Disk) bool { return kept.Has(disk.ID) })
 	}
-	done := true
 	for _, disk := range disks {
 		if !disk.IsDeletable() {
-			done = false
+			left = append(left, disk)
 		} else if err := t.inventory.DeleteDisk(ctx, disk.ID); err != nil {
-			return false, fmt.Errorf("deleting disk %s: %w", disk.Name, err)
+			return nil, fmt.Errorf("deleting disk %s: %w", disk.Name, err)
 		}
 	}
-	return done, nil
+	return left, nil
+}
+
+// removeSecondInstance removes the holder of one of the owner's disks, if it is the owner's too. The rack may carry out
+// a create that seemed lost once the first instance has freed the name. The collector spares it while the owner exists.
+func (t *Terminator) removeSecondInstance(ctx context.Context, owner ownership.Mark, holderID, firstID string) error {
+	if holderID == "" || holderID == firstID {
+		return nil
+	}
+	holder, found, err := t.find(ctx, owner, holderID)
+	if found {
+		_, err = t.removeInstance(ctx, holder)
+	} else if errors.Is(err, ErrNotOurs) {
+		return nil
+	}
+	return err
 }
