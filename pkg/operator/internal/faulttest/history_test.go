@@ -44,8 +44,9 @@ func TestRandomHistoriesEndClean(t *testing.T) {
 			w.settle(3, 20*time.Second)
 		}
 		w.dies = func(at boundary) bool {
-			// A group is deleted so seldom that the usual odds would miss it.
-			dies := w.random.IntN(odds) == 0 || at.operation == "anti_affinity_group_delete" && pick(w, true, false)
+			// These are so seldom called that the usual odds would miss them.
+			rare := at.operation == "anti_affinity_group_delete" || at.operation == "disk_view"
+			dies := w.random.IntN(odds) == 0 || rare && pick(w, true, false)
 			killedAt[at] = killedAt[at] || dies
 			return dies
 		}
