@@ -61,6 +61,10 @@ func (l *proxyLab) testFeatures(t *testing.T) {
 	addresses := l.external(t, "secure", 2)
 	v4, secure := addresses[0], at(addresses[0], 443).over(l.ca.trusted())
 	l.run(t, "kubectl rollout status deployment --selector k8s.oxide/proxy --timeout=%s", patience)
+	// Pods for the first sharers may have started elsewhere than those for all, and the address then follows.
+	eventually(t, "the first pods to end", func() error {
+		return want("proxy pods", len(strings.Fields(l.run(t, "kubectl get pods --selector k8s.oxide/proxy --output name"))), 2)
+	})
 
 	t.Run("TLS", func(t *testing.T) {
 		eventually(t, "a handshake that verifies", secure.presents("site"))

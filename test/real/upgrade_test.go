@@ -22,8 +22,9 @@ const released = ".cache/released"
 
 func TestAnUpgradeFromTheReleasedVersionChangesNothing(t *testing.T) {
 	l := startBare(t)
-	l.follow(t, guide.Build, guide.Credentials)
+	l.follow(t, guide.Build)
 	pushReleased(t)
+	l.run(t, `%s/kubectl-oxide values --project "$PROJECT" --values-file values.yaml | kubectl apply -f -`, released)
 	const settings = `--namespace kube-system --values values.yaml --set registry="$REGISTRY" --wait`
 	l.run(t, "helm install oxide-cloud-controller-manager %s/charts/oxide-cloud-controller-manager --set firewallMode=Frontend %s", released, settings)
 	l.run(t, "helm install karpenter-provider-oxide %s/charts/karpenter-provider-oxide %s", released, settings)
@@ -35,7 +36,9 @@ func TestAnUpgradeFromTheReleasedVersionChangesNothing(t *testing.T) {
 	before := l.run(t, identities)
 	holder, _ := l.holder(address)
 	unharmed(t, l.underLoad(t, address, func() {
-		l.follow(t, guide.Charts)
+		// Rotating the token with the new plugin must turn nothing on.
+		l.follow(t, guide.Credentials, guide.Charts)
+		must(t, want("lines of values.yaml with privateAddress", l.run(t, "grep --count privateAddress values.yaml || true"), "0"))
 		must(t, want("the images", l.run(t, "kubectl get deployments --namespace kube-system --output jsonpath={..image} | tr ' ' '\\n' | sort -u"),
 			workstation.Registry+"/karpenter-provider-oxide:0.2.0"))
 		// Once these are done, both new leaders have looked at everything.
