@@ -215,11 +215,13 @@ func TestOnlyAPodWithTheClaimMovesADisk(t *testing.T) {
 		want("disks of the ordinary node", s.disksInUse("bystander"), "")))
 	s.remove(second, bystander)
 
-	// A claim that comes later joins the set, and takes a new node.
+	// A claim that comes later joins the set, and takes a new node. The pod is told so only if it has to wait.
+	s.patch(newNodePool("default"), `{"spec":{"disruption":{"budgets":[{"nodes":"0"}]}}}`)
 	s.refresh(db)
 	s.create(newVolumeClaim("wal"))
 	s.must(s.Client.Update(s.ctx, mounting(db, "data", "wal")))
 	s.awaitEvent("VolumeAwaitsNewNode", "default/wal")
+	s.patch(newNodePool("default"), `{"spec":{"disruption":{"budgets":[{"nodes":"100%%"}]}}}`)
 	s.remove(intruder)
 	s.eventually("the pod has both disks", func() error { return want("its disks", len(strings.Fields(s.disksInUse("db"))), 2) })
 }
