@@ -135,8 +135,9 @@ func (l *lab) testPlannedMove(t *testing.T, a app) {
 		// This is what Karpenter does before it removes a node.
 		l.run(t, "kubectl taint node %s karpenter.sh/disrupted:NoSchedule", from)
 		eventually(t, "the move", func() error {
-			to, private := l.holder(address)
-			if ingress := l.ingress(t, a.Name); to == "" || to == from || !slices.Equal(ingress, []netip.Addr{address, private}) {
+			to, _ := l.holder(address)
+			holder, found := l.Rack.Instance(to)
+			if ingress := l.ingress(t, a.Name); !found || to == from || !slices.Equal(ingress, []netip.Addr{address, holder.NICs[0].IPv4, holder.NICs[0].IPv6}) {
 				return fmt.Errorf("the holder is %q and the status is %v", to, ingress)
 			}
 			return nil
