@@ -59,8 +59,7 @@ func (p *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	if hasVolumes {
 		created.Annotations[volumeset.AnnotationAwaitsDisks] = "true"
 	}
-	instanceType := choice.InstanceType(size)
-	created.Status.Capacity, created.Status.Allocatable = instanceType.Capacity, instanceType.Allocatable()
+	created.Status.Capacity, created.Status.Allocatable = choice.Resources(size)
 	return created, nil
 }
 

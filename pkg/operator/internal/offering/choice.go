@@ -25,8 +25,11 @@ type Choice struct {
 	nodeClass    *v1alpha1.OxideNodeClass
 	topology     topology
 	requirements scheduling.Requirements
-	types        map[instancetype.Shape]*karpcloud.InstanceType
+	// expected is all that is kept of the instance types. Those take a megabyte, and hundreds of launches may queue.
+	expected map[instancetype.Shape]nodeResources
 }
+
+type nodeResources struct{ capacity, allocatable corev1.ResourceList }
 
 // pricedSize is a size at the price that Karpenter planned with.
 type pricedSize struct {
@@ -39,7 +42,7 @@ func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, wher
 ) (*Choice, error) {
 	c := &Choice{
 		nodeClass: nodeClass, topology: where, requirements: requirementsOf(claim.Spec.Requirements, claim.Labels),
-		types: map[instancetype.Shape]*karpcloud.InstanceType{},
+		expected: map[instancetype.Shape]nodeResources{},
 	}
 	names, specs := c.requirements.Get(corev1.LabelInstanceTypeStable), specsOf(nodeClass)
 	var shapes []instancetype.Shape
@@ -57,8 +60,9 @@ func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, wher
 	}
 	var sizes []pricedSize
 	for i, shape := range shapes {
-		if c.types[shape] = types[i]; fits(claim, types[i]) {
-			sizes = append(sizes, c.sizesOf(shape, specs)...)
+		c.expected[shape] = nodeResources{types[i].Capacity, types[i].Allocatable()}
+		if fits(claim, types[i]) {
+			sizes = append(sizes, c.sizesOf(shape, types[i].Offerings, specs)...)
 		}
 	}
 	slices.SortStableFunc(sizes, func(a, b pricedSize) int { return cmp.Compare(a.price, b.price) })
@@ -69,13 +73,13 @@ func newChoice(claim *karpv1.NodeClaim, nodeClass *v1alpha1.OxideNodeClass, wher
 }
 
 // sizesOf lists the platforms on which the claim accepts a shape.
-func (c *Choice) sizesOf(shape instancetype.Shape, specs []offeringSpec) []pricedSize {
+func (c *Choice) sizesOf(shape instancetype.Shape, offerings karpcloud.Offerings, specs []offeringSpec) []pricedSize {
 	var sizes []pricedSize
 	ceiling := math.Inf(1)
 	for _, platform := range platformsOf(c.nodeClass) {
 		labels, accepted := c.offeringLabels(shape, platform)
 		spec := offeringSpec{platform: platform, reserved: labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeReserved}
-		price := c.types[shape].Offerings[slices.Index(specs, spec)].Price
+		price := offerings[slices.Index(specs, spec)].Price
 		if !accepted || price >= ceiling {
 			continue
 		}
@@ -89,13 +93,14 @@ func (c *Choice) sizesOf(shape instancetype.Shape, specs []offeringSpec) []price
 	return sizes
 }
 
-// InstanceType is what a node of that size is expected to offer, with overlays applied.
-func (c *Choice) InstanceType(size launchtemplate.Size) *karpcloud.InstanceType {
-	if instanceType, found := c.types[size.Shape()]; found {
-		return instanceType
+// Resources are what a node of that size is expected to offer, with overlays applied.
+func (c *Choice) Resources(size launchtemplate.Size) (capacity, allocatable corev1.ResourceList) {
+	if expected, found := c.expected[size.Shape()]; found {
+		return expected.capacity, expected.allocatable
 	}
 	// An earlier call made the instance, from another catalogue.
-	return instancetype.New(c.nodeClass, size.Shape(), nil)
+	instanceType := instancetype.New(c.nodeClass, size.Shape(), nil)
+	return instanceType.Capacity, instanceType.Allocatable()
 }
 
 // Labels are those of the claim's node, if it has that size.
