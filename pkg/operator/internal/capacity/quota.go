@@ -21,8 +21,10 @@ const (
 	// A launch is admitted on a reading this old at most, and refused only on a younger one.
 	admitAge  = 5 * time.Second
 	refuseAge = time.Second
-	// idleAge and Karpenter's 10 s between looks at a pending pod bound how long freed quota lies unused.
-	idleAge = 15 * time.Second
+	// shortAge and Karpenter's 10 s between looks at a pending pod bound how long freed quota lies unused.
+	shortAge = 15 * time.Second
+	// ampleAge applies while the quota rules nothing out. No launch is admitted on so old a reading.
+	ampleAge = 90 * time.Second
 	// changedAge applies while we are launching or removing.
 	changedAge = 2 * time.Second
 	// trustedAge ends a reading's say, so that an old "full" cannot block launches for good.
@@ -60,6 +62,8 @@ type QuotaTracker struct {
 	readAt, askedAt time.Time
 	// changed is set when we have taken or freed something since the last reading began.
 	changed bool
+	// shortAt is when the quota last ruled out one of a NodePool's instance types, and ampleAt when it ruled out none.
+	shortAt, ampleAt time.Time
 	// assumed and holds are by NodeClaim.
 	assumed map[types.UID]*assumption
 	holds   map[types.UID]*timedHold
@@ -198,6 +202,18 @@ func (q *QuotaTracker) HoldForReplacement(claim types.UID, hold ReplacementHold)
 	q.holds[claim].until = q.clock.Now().Add(holdLife)
 }
 
+// RecordShortage says whether the quota rules out any of a NodePool's instance types. If so, something may be waiting
+// for the next reading.
+func (q *QuotaTracker) RecordShortage(short bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if short {
+		q.shortAt = q.clock.Now()
+	} else {
+		q.ampleAt = q.clock.Now()
+	}
+}
+
 // Start keeps the reading current until ctx ends, so that planning never waits for the rack.
 func (q *QuotaTracker) Start(ctx context.Context) error {
 	wait.UntilWithContext(ctx, q.Poll, time.Second)
@@ -207,9 +223,12 @@ func (q *QuotaTracker) Start(ctx context.Context) error {
 // Poll reads the quota if that is due.
 func (q *QuotaTracker) Poll(ctx context.Context) {
 	q.mu.Lock()
-	maxAge := idleAge
-	if q.changed {
+	maxAge := shortAge
+	switch succeeded := q.askedAt.Sub(q.readAt) < readTimeout; {
+	case q.changed:
 		maxAge = changedAge
+	case succeeded && q.ampleAt.After(q.askedAt) && q.clock.Since(q.shortAt) >= ampleAge:
+		maxAge = ampleAge
 	}
 	q.mu.Unlock()
 	q.Refresh(ctx, maxAge)

@@ -2,6 +2,7 @@ package capacity
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -52,7 +53,7 @@ func TestTheTrackerNeverOverbooksAndLosesNothing(t *testing.T) {
 			env.Clock.Step(time.Duration(rapid.IntRange(0, 6).Draw(rt, "seconds")) * time.Second)
 		}
 		advance(quota, quota)
-		env.Clock.Step(idleAge)
+		env.Clock.Step(shortAge)
 		tracker.Poll(t.Context())
 		if free := tracker.Headroom().Free.CPUs; free != quota-promised {
 			rt.Fatalf("%d vCPUs are free, want %d", free, quota-promised)
@@ -60,16 +61,36 @@ func TestTheTrackerNeverOverbooksAndLosesNothing(t *testing.T) {
 	})
 }
 
-func TestAnIdleTrackerReadsFourTimesAMinute(t *testing.T) {
-	env := oxidetest.New(t)
-	tracker := NewQuotaTracker(env.Client, env.Clock, 0, nil)
-	for range 60 {
-		tracker.Extend("waiting", oxide.Resources{CPUs: 2})
-		tracker.Poll(t.Context())
-		env.Clock.Step(time.Second)
-	}
-	if got := env.Rack.Requests().Total(); got != 4 {
-		t.Errorf("%d requests", got)
+func TestAnIdleTrackerReadsOftenOnlyWhileSomethingMayWait(t *testing.T) {
+	for name, test := range map[string]struct {
+		short, failing bool
+		want           int
+	}{
+		"ample quota":       {want: 2},
+		"short quota":       {short: true, want: 12},
+		"a rack that fails": {failing: true, want: 12},
+	} {
+		t.Run(name, func(t *testing.T) {
+			env, readings := oxidetest.New(t), map[time.Time]bool{}
+			env.Rack.SetHook(func(rack.Call) error {
+				if readings[env.Clock.Now()] = true; test.failing {
+					return errors.New("out of order")
+				}
+				return nil
+			})
+			tracker := NewQuotaTracker(env.Client, env.Clock, 0, nil)
+			for range 180 {
+				tracker.Extend("waiting", oxide.Resources{CPUs: 2})
+				tracker.RecordShortage(test.short)
+				// Another NodePool has only small instance types.
+				tracker.RecordShortage(false)
+				tracker.Poll(t.Context())
+				env.Clock.Step(time.Second)
+			}
+			if len(readings) != test.want {
+				t.Errorf("%d readings in 3 minutes, want %d", len(readings), test.want)
+			}
+		})
 	}
 }
 

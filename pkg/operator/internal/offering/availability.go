@@ -34,6 +34,8 @@ type availability struct {
 	available []bool
 	// slots is the capacity of the reserved offerings.
 	slots int
+	// short means that the quota has no room for the shape.
+	short bool
 }
 
 func (l *limits) availability(shape instancetype.Shape, specs []offeringSpec) availability {
@@ -42,6 +44,7 @@ func (l *limits) availability(shape instancetype.Shape, specs []offeringSpec) av
 		return a
 	}
 	count := l.headroom.Count(l.nodePool, l.template.Need(launchtemplate.NewSize(shape, anyPlatform)))
+	a.short = count == 0
 	for i, spec := range specs {
 		a.available[i] = count > 0 && slices.Contains(l.platforms, spec.platform) &&
 			l.template.Unavailable(l.backoffs, launchtemplate.NewSize(shape, spec.platform)) == nil

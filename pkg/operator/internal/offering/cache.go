@@ -58,19 +58,21 @@ func (c *instanceTypeCache) isFor(nodeClass *v1alpha1.OxideNodeClass, inUse []in
 	})
 }
 
-// list returns a new slice each time, because Karpenter sorts it.
-func (c *instanceTypeCache) list(now *limits) []*karpcloud.InstanceType {
+// list returns a new slice each time, because Karpenter sorts it. It also reports whether the quota rules out any type.
+func (c *instanceTypeCache) list(now *limits) (listed []*karpcloud.InstanceType, short bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	listed := make([]*karpcloud.InstanceType, len(c.types))
+	listed = make([]*karpcloud.InstanceType, len(c.types))
 	for i := range c.types {
 		t := &c.types[i]
 		if t.never == nil {
-			t.update(now.availability(t.shape, c.specs), c.specs)
+			current := now.availability(t.shape, c.specs)
+			t.update(current, c.specs)
+			short = short || current.short
 		}
 		listed[i] = t.instanceType
 	}
-	return listed
+	return listed, short
 }
 
 // reasons says, by the name of each type, why its offerings cannot be launched.

@@ -84,7 +84,13 @@ func (p *Provider) InstanceTypes(ctx context.Context, nodePool *karpv1.NodePool,
 	if err != nil {
 		return nil, err
 	}
-	return types.list(now), nil
+	return p.list(types, now), nil
+}
+
+func (p *Provider) list(types *instanceTypeCache, now *limits) []*karpcloud.InstanceType {
+	listed, short := types.list(now)
+	p.Quota.RecordShortage(short)
+	return listed
 }
 
 // Describe returns the instance types that Karpenter plans with, and why each offering that cannot be launched cannot.
@@ -93,7 +99,7 @@ func (p *Provider) Describe(ctx context.Context, nodePool *karpv1.NodePool, node
 	if err != nil {
 		return providerstatus.NodePool{}, err
 	}
-	overlaid, err := p.Overlay(nodePool.Name, nodeClass, types.list(now))
+	overlaid, err := p.Overlay(nodePool.Name, nodeClass, p.list(types, now))
 	return providerstatus.NodePool{InstanceTypes: overlaid, Unavailable: types.reasons(now)}, err
 }
 

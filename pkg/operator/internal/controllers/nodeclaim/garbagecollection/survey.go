@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,6 +16,9 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
+
+// diskListAge can be long, since the snapshot sees our own writes. The list is the largest in a shared project.
+const diskListAge = 5 * time.Minute
 
 // observation is the rack and the cluster as one pass sees them.
 type observation struct {
@@ -31,7 +35,7 @@ func (c *Controller) survey(ctx context.Context) (observation, error) {
 	if err != nil {
 		return observation{}, fmt.Errorf("listing instances: %w", err)
 	}
-	disks, err := c.Inventory.Disks.List(ctx, idleInterval)
+	disks, err := c.Inventory.Disks.List(ctx, min(max(c.GracePeriod, idleInterval), diskListAge))
 	if err != nil {
 		return observation{}, fmt.Errorf("listing disks: %w", err)
 	}

@@ -18,8 +18,9 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/nodedata"
 )
 
-// snapshotAge sets what this costs at idle: one list in that time. Each verdict is confirmed by a fresh read.
-const snapshotAge = 15 * time.Second
+// snapshotAge sets what this costs at idle: one list in that time. No instance is acted on sooner after it went down,
+// and each verdict is confirmed by a fresh read.
+const snapshotAge = 20 * time.Second
 
 // surveyor gathers what is known of each machine. It reads only lists from the rack, so that many instances that
 // vanish together cannot flood it.
