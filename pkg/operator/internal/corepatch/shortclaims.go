@@ -14,7 +14,7 @@ import (
 )
 
 // typesPerClaim is how many of the cheapest fitting types a NodeClaim lists, in place of 600.
-const typesPerClaim = 60
+const typesPerClaim = 20
 
 // ShortenClaims returns a client that creates NodeClaims with their cheapest instance types, and as many of the others
 // as minValues needs.

@@ -23,7 +23,7 @@ func TestAClaimListsTheSixtyCheapestTypes(t *testing.T) {
 	c := newCore(t, 1000, false)
 	c.addPod("pending", "", "100m")
 	all, short := typesOf(c.provision(c.kube)[0]), typesOf(c.provision(ShortenClaims(c.kube, c.provider))[0])
-	wantPatchToMatter(t, len(all) <= 60, len(short) == 60)
+	wantPatchToMatter(t, len(all) <= typesPerClaim, len(short) == typesPerClaim)
 	price := func(name string) float64 {
 		shape, err := instancetype.ParseShape(name)
 		must(t, err)
