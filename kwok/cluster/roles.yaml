@@ -84,6 +84,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  # The toleration by which a pod gets the node that was launched for it, and its deletion cost.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

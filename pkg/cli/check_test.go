@@ -253,6 +253,12 @@ func TestCheckFindsTroubleInTheInstallation(t *testing.T) {
 		"an undeclared startup taint": {want: "warn node-classes: lacks Cilium's startup taint | node.cilium.io/agent-not-ready", prepare: func(w *world) {
 			w.add(nodePool("default"), nodeClass("default"), daemonSet("cilium"))
 		}},
+		"a CNI that the taint for nominated pods would keep off": {want: "warn node-classes: cannot be kept for the pods | DaemonSet kube-system/cni", prepare: func(w *world) {
+			cni := daemonSet("cni")
+			cni.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists}}
+			w.add(nodePool("default"), nodeClass("default"), cni)
+			w.install(w.Rack.Token(), provider(), ccm())
+		}},
 		"a mistyped annotation": {want: "fail services: k8s.oxide/keep-ip | Correct", prepare: func(w *world) {
 			web := service("web")
 			web.Annotations["k8s.oxide/keep-ip"] = "true"

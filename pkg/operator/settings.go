@@ -17,6 +17,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/health"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/registration"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nomination"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instance"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/instancetype"
@@ -34,6 +35,7 @@ type settings struct {
 	health       health.Settings
 	collection   garbagecollection.Settings
 	handover     corepatch.HandoverSettings
+	nomination   nomination.Settings
 }
 
 func (s *settings) addFlags(fs *flag.FlagSet) {
@@ -49,6 +51,7 @@ func (s *settings) addFlags(fs *flag.FlagSet) {
 	s.health.AddFlags(fs)
 	s.collection.AddFlags(fs)
 	s.handover.AddFlags(fs)
+	s.nomination.AddFlags(fs)
 }
 
 // parse checks Karpenter's flags along with ours, because Karpenter answers a mistake with a panic.
@@ -73,7 +76,7 @@ func parse(args []string) (*settings, error) {
 	if s.version {
 		return s, nil
 	}
-	return s, errors.Join(rackErr, core.Parse(fs), s.launch.Validate(), s.health.Validate(), s.handover.Validate(), s.validateBindAddress())
+	return s, errors.Join(rackErr, core.Parse(fs), s.launch.Validate(), s.health.Validate(), s.handover.Validate(), s.nomination.Validate(), s.validateBindAddress())
 }
 
 func (s *settings) validateBindAddress() error {

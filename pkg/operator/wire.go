@@ -34,6 +34,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclaim/terminatefirst"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodeclass"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nodepool"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/nomination"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/podtopology"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/controllers/volume"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/operator/internal/corepatch"
@@ -131,7 +132,12 @@ func coreControllers(ctx context.Context, op *karpenter.Operator, s *settings, p
 	// The guard sees each pod as it is planned, so that it can tell a node on the wrong sled.
 	guard := launchloop.NewGuard(op.GetClient(), cluster, op.Clock, metrics.Registry)
 	kube = corepatch.WithholdPods(corepatch.PlanSleds(corepatch.CountDaemonSets(kube, cluster), op.Clock), guard)
+	nominator := nomination.NewNominator(nomination.Config{
+		Settings: s.nomination, Kube: op.GetClient(), ClaimOf: cluster.PodNodeClaimMapping, Recorder: op.EventRecorder, Clock: op.Clock, Registerer: metrics.Registry,
+	})
+	kube = corepatch.KeepNominations(kube, cluster, nominator)
 	return append(controllers.NewControllers(ctx, op.Manager, op.Clock, kube, op.EventRecorder,
 		overlaid, measured, cluster, op.InstanceTypeStore, op.PredictionStore),
+		nomination.NewController(nominator),
 		launchloop.NewController(launchloop.Config{Guard: guard, Kube: op.GetClient(), Live: op.GetAPIReader(), Recorder: op.EventRecorder})), nil
 }

@@ -51,3 +51,18 @@ func TestDangerousRightsStayInTheirNamespaces(t *testing.T) {
 		}
 	}
 }
+
+func TestTheProviderMayPatchPodsOnlyForAFeatureThatIsOn(t *testing.T) {
+	for values, want := range map[string]bool{
+		"":                                  true,
+		"flags: null":                       true,
+		"flags: {nomination-timeout: 0.5s}": true,
+		"flags: {nomination-timeout: 0}":    false,
+		"flags: {nomination-timeout: 0s}":   false,
+		"{flags: {nomination-timeout: 0}, featureGates: {PodDeletionCostManagement: true}}": true,
+	} {
+		if got := len(release{chart: provider, values: values}.render(t).grants(t, "patch", "pods")) > 0; got != want {
+			t.Errorf("with %q, it may patch pods: %t", values, got)
+		}
+	}
+}

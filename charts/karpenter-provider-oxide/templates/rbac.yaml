@@ -68,7 +68,14 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [delete{{ if (.Values.featureGates).PodDeletionCostManagement }}, patch{{ end }}]
+    verbs: [delete]
+  {{- $nominates := not (regexMatch "^0[a-z]*$" (get (.Values.flags | default dict) "nomination-timeout" | toString)) }}
+  {{- if or $nominates (.Values.featureGates).PodDeletionCostManagement }}
+  # The toleration by which a pod gets the node that was launched for it, and its deletion cost.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -21,6 +21,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/ccm/internal/loadbalancer/placement"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/firewallrules"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/inventory"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/oxide"
 )
@@ -262,7 +263,8 @@ func (n *Node) health(object *corev1.Node, now time.Time) placement.Health {
 
 // dedicates reports whether a taint keeps pods off for good, unlike those that report a node's state.
 func dedicates(taint corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule && taint.Key != DisruptedTaint && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule && taint.Key != DisruptedTaint && !nominated.IsTaint(taint) &&
+		!strings.HasPrefix(taint.Key, "node.kubernetes.io/")
 }
 
 // isExcluded reads the label as Kubernetes' service controller does: any value but a false one excludes.

@@ -15,6 +15,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/cluster"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/ownership"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/servicespec"
 )
@@ -139,6 +140,10 @@ func (f *facts) nodeClasses() []Finding {
 			if !slices.ContainsFunc(pool.Spec.Template.Spec.StartupTaints, func(t corev1.Taint) bool { return t.Key == taint.Key }) {
 				found.add(Warning, "Add "+taint.ToString()+" to its startupTaints.", "NodePool %s lacks %s's startup taint, so Karpenter may launch a second node for the same pods", pool.Name, cni)
 			}
+		}
+		obstacle := nominated.Obstacle(f.DaemonSets, pool.Spec.Template.Spec.StartupTaints)
+		if obstacle != "" && pool.Spec.Replicas == nil && f.installed.KeepsNominations() {
+			found.add(Warning, obstacle, "NodePool %s's new nodes cannot be kept for the pods that they were sized for, which may waste some of the rack", pool.Name)
 		}
 	}
 	return found.orOK("%s ready, for %s", output.Count(len(f.NodeClasses), "OxideNodeClass"), output.Count(len(f.NodePools), "NodePool"))

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -103,6 +104,15 @@ func (i Installation) ProviderLease() client.ObjectKey {
 		key.Name = cmp.Or(containerFlag(i.Provider.Deployment.Spec.Template, "leader-election-name"), key.Name)
 	}
 	return key
+}
+
+// KeepsNominations reports whether the provider is there, and has not been told to open new nodes to every pod.
+func (i Installation) KeepsNominations() bool {
+	if i.Provider == nil {
+		return false
+	}
+	timeout, err := time.ParseDuration(containerFlag(i.Provider.Deployment.Spec.Template, "nomination-timeout"))
+	return err != nil || timeout > 0
 }
 
 // ReadInstallation finds the controllers.

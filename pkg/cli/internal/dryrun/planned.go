@@ -10,11 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/daemonoverhead"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
+
+// The provider lifts this taint within seconds, and plans as if it were not there.
+func init() {
+	scheduling.KnownEphemeralTaints = append(scheduling.KnownEphemeralTaints, nominated.Taint(""))
+}
 
 // asPlanned shows pods as the provider shows them to Karpenter: with their constraints on sleds restated,
 // and without those for which launches are halted, or whose node could not have its volumes.

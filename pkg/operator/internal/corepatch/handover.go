@@ -61,8 +61,8 @@ type HandoverConfig struct {
 // Handover keeps a node that drift or consolidation is removing in service until its addresses have moved.
 //
 // Karpenter's own means cannot do that. do-not-disrupt on a Node stops the drain from starting, but it is the drain that
-// brings the new pods and nodes to which an address can go. On a pod it would have to be there before the drain, and
-// needs the right to patch every pod. So the drain goes ahead, and two of its steps are put off while the Node says that
+// brings the new pods and nodes to which an address can go. On a pod it would have to be there before the drain.
+// So the drain goes ahead, and two of its steps are put off while the Node says that
 // it serves (package handover): evicting the pods that its Services need, and deleting its instance
 // (pkg/controllers/node/termination). The cloud controller manager writes that ahead of time, and the wait is counted
 // from the NodeClaim's deletion, so neither program's death can shorten or prolong it.
