@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -21,12 +22,12 @@ import (
 
 // settings come from the environment, which passes through make.
 type settings struct {
-	// The node counts of the run that the largest is compared with, of the one that counts requests,
-	// of the one beside the KWOK provider, and of the largest.
-	base, life, versus, large int
-	idle                      time.Duration
-	only                      []string
-	dir                       string
+	// The node counts of the run that the large one is compared with, of those that count requests or have stock settings,
+	// of the one beside the KWOK provider, of the large one, and of the one for memory.
+	base, life, versus, large, largest int
+	idle, churn                        time.Duration
+	only                               []string
+	dir                                string
 }
 
 func readSettings(t *testing.T) (s settings) {
@@ -38,6 +39,12 @@ func readSettings(t *testing.T) (s settings) {
 	// The default spans one of the CCM's sweeps over all Nodes.
 	if s.idle, err = time.ParseDuration(cmp.Or(os.Getenv("BENCH_IDLE"), "5m")); err != nil {
 		t.Fatalf("BENCH_IDLE: %v", err)
+	}
+	if s.churn, err = time.ParseDuration(cmp.Or(os.Getenv("BENCH_CHURN"), "20m")); err != nil {
+		t.Fatalf("BENCH_CHURN: %v", err)
+	}
+	if s.largest, err = strconv.Atoi(cmp.Or(os.Getenv("BENCH_LARGEST"), "2500")); err != nil {
+		t.Fatalf("BENCH_LARGEST: %v", err)
 	}
 	s.only = strings.FieldsFunc(os.Getenv("BENCH_ONLY"), func(r rune) bool { return r == ',' })
 	if s.dir, err = filepath.Abs(cmp.Or(os.Getenv("BENCH_DIR"), "../../.cache/bench")); err != nil {
@@ -53,8 +60,9 @@ func TestPerformance(t *testing.T) {
 	parts := map[string]func(*testing.T){
 		"versus": b.versusKWOK, "scale": b.scale, "requests": b.requests, "launch": b.launch,
 		"packing": b.packing, "go": b.goBenchmarks, "cycle": b.cycleAlone, "idle": b.idleAmongOthers, "burst": b.burst,
+		"stock": b.stock, "memory": b.memory, "churn": b.churning, "ways": b.packingWays, "churn-ways": b.churningWays,
 	}
-	names := []string{"versus", "scale", "requests", "idle", "launch", "burst", "packing", "go"}
+	names := []string{"versus", "stock", "scale", "memory", "requests", "idle", "launch", "burst", "packing", "churn", "go"}
 	for _, name := range b.only {
 		if parts[name] == nil {
 			t.Fatalf("BENCH_ONLY: %q is not one of %v", name, slices.Sorted(maps.Keys(parts)))
@@ -63,9 +71,10 @@ func TestPerformance(t *testing.T) {
 	if len(b.only) > 0 {
 		names = b.only
 	}
+	var report string
 	for _, name := range names {
 		t.Run(name, parts[name])
-		b.write(t)
+		report = b.write(t)
 	}
-	fmt.Printf("\n%s\nLogs, metrics and profiles are in %s\n", b.report(), b.dir)
+	fmt.Printf("\n%s\nThe plot, logs, metrics and profiles are in %s\n", report, b.dir)
 }

@@ -41,10 +41,10 @@ func (r *rig) startKWOKProvider() {
 	r.must(err)
 	healthPort, err := cluster.FreePort()
 	r.must(err)
-	r.Provider, err = r.Run(cluster.Command{Name: "karpenter-kwok", Path: program, Args: coreArgs, Env: []string{
-		"KUBECONFIG=" + r.Kubeconfig, "DISABLE_LEADER_ELECTION=true", collectorSetting,
+	r.Provider, err = r.Run(cluster.Command{Name: "karpenter-kwok", Path: program, Args: coreArgs, Env: append([]string{
+		"KUBECONFIG=" + r.Kubeconfig, "DISABLE_LEADER_ELECTION=true",
 		fmt.Sprint("METRICS_PORT=", metricsPort), fmt.Sprint("HEALTH_PROBE_PORT=", healthPort),
-	}})
+	}, collectorSettings...)})
 	r.must(err)
 	r.Provider.URL = fmt.Sprint("http://127.0.0.1:", metricsPort)
 }
@@ -62,7 +62,7 @@ func (r *rig) startKWOKNodes() {
 	controller, err := controllers.NewController(controllers.Config{
 		Clock: clock.RealClock{}, TypedClient: kube, RESTClient: kube.Discovery().RESTClient(), ID: "bench",
 		ManageAllNodes: true, LocalStages: stages, CIDR: "10.128.0.0/16", NodeIP: "192.0.2.1",
-		NodeLeaseDurationSeconds: uint(nodeLease.Seconds()), NodeLeaseParallelism: workers,
+		NodeLeaseDurationSeconds: uint(r.lease.Seconds()), NodeLeaseParallelism: workers,
 		PodPlayStageParallelism: workers, NodePlayStageParallelism: workers, PodsOnNodeSyncParallelism: workers,
 	})
 	r.must(err)

@@ -18,28 +18,42 @@ import (
 
 func (b *bench) versusKWOK(t *testing.T) {
 	ours, theirs := b.cycle(t, oxideProvider, b.versus, nil), b.cycle(t, kwokProvider, b.versus, nil)
-	b.atMost(fmt.Sprintf("0 to %d nodes, over the KWOK provider's time", b.versus), ours.up.Seconds()/theirs.up.Seconds(), 1.2, "times")
-	b.atMost("The same and back to 0", (ours.up+ours.down).Seconds()/(theirs.up+theirs.down).Seconds(), 1.2, "times")
+	b.atMost(fmt.Sprintf("0 to %d nodes and back, over the KWOK provider's time", b.versus), ours.seconds()/theirs.seconds(), 0.8, "times")
 }
 
 // cycleAlone is our half of versusKWOK, for comparing two builds. It runs only when asked for.
 func (b *bench) cycleAlone(t *testing.T) { b.cycle(t, oxideProvider, b.versus, nil) }
+
+func (b *bench) stock(t *testing.T) {
+	cycle := func(p provider) run {
+		p.name, p.stock = p.name+"-stock", true
+		return b.cycle(t, p, b.life, nil)
+	}
+	ours, theirs := cycle(oxideProvider), cycle(kwokProvider)
+	b.atMost(fmt.Sprintf("0 to %d nodes and back with stock settings, over the KWOK provider's time", b.life), ours.seconds()/theirs.seconds(), 1, "times")
+	b.atMost("The same in the provider's CPU", ours.providerCPU()/theirs.providerCPU(), 1, "times")
+	b.atMost("The same with the CCM's and the API server's", ours.totalCPU()/theirs.totalCPU(), 1, "times")
+}
 
 func (b *bench) scale(t *testing.T) {
 	base := b.cycle(t, oxideProvider, b.base, nil)
 	large := b.cycle(t, oxideProvider, b.large, func(r *rig) {
 		b.rateIdle(r, fmt.Sprintf("%d idle nodes", b.large))
 	})
-	nearLinear := 1.2 * float64(b.large) / float64(b.base)
-	b.atMost(fmt.Sprintf("Provider CPU to reach %d nodes, over that for %d", b.large, b.base), large.upCPU/base.upCPU, nearLinear, "times")
-	b.atMost("The same and back to 0, with the CCM's", large.totalCPU()/base.totalCPU(), nearLinear, "times")
-	b.atMost(fmt.Sprintf("Provider's peak memory at %d nodes", b.large), large.providerMiB, 600, "MiB")
-	b.atMost(fmt.Sprintf("CCM's peak memory at %d nodes", b.large), large.ccmMiB, 150, "MiB")
+	theirBase, theirLarge := b.cycle(t, kwokProvider, b.base, nil), b.cycle(t, kwokProvider, b.large, nil)
+	theirs, nearLinear := theirLarge.UpCPU/theirBase.UpCPU, 1.2*float64(b.large)/float64(b.base)
+	b.note(fmt.Sprintf("The KWOK provider's CPU to reach %d nodes, over that for %d", b.large, b.base), theirs, "times")
+	b.atMost("The same of ours", large.UpCPU/base.UpCPU, max(theirs, nearLinear), "times")
+	b.atMost(fmt.Sprintf("CCM's peak memory at %d nodes", b.large), large.CCMMiB, 150, "MiB")
+}
+
+func (b *bench) memory(t *testing.T) {
+	b.atMost(fmt.Sprintf("Provider's peak memory at %d nodes", b.largest), b.cycle(t, oxideProvider, b.largest, nil).ProviderMiB, 800, "MiB")
 }
 
 func (b *bench) requests(t *testing.T) {
 	run := b.cycle(t, oxideProvider, b.life, nil)
-	b.atMost(fmt.Sprintf("Rack requests over a node's life, with %d nodes", b.life), float64(run.rackRequests)/float64(b.life), 7, "requests")
+	b.atMost(fmt.Sprintf("Rack requests over a node's life, with %d nodes", b.life), float64(run.RackRequests)/float64(b.life), 7, "requests")
 }
 
 // rateIdle counts the requests of a cluster that has one load balancer, and in which nothing happens.
@@ -87,7 +101,7 @@ func (b *bench) burst(t *testing.T) {
 		r.awaitPods(b.versus)
 		wait := r.metric(queueSeconds) / float64(b.versus)
 		if len(p.args) == 0 {
-			b.addTarget(fmt.Sprintf("A launch's wait for its turn in a burst of %d, on average", b.versus), wait, "", "s", true)
+			b.note(fmt.Sprintf("A launch's wait for its turn in a burst of %d, on average", b.versus), wait, "s")
 		} else {
 			b.atMost("The same with "+strings.Join(p.args, " "), wait, 3, "s")
 		}

@@ -10,47 +10,53 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 )
 
-// consolidationTime is fixed, because Karpenter goes on finding small savings, one node at a time.
-const consolidationTime = 10 * time.Minute
+const (
+	// consolidationTime is fixed, because Karpenter goes on finding small savings, one node at a time.
+	consolidationTime = 10 * time.Minute
+	// defaultBudget is Karpenter's.
+	defaultBudget = "10%"
+)
 
-func (b *bench) packing(t *testing.T) {
-	small := func() *appsv1.Deployment { return deployment("small", b.versus, "900m", "3100Mi") }
-	large := func() *appsv1.Deployment { return deployment("large", b.versus, "3500m", "28Gi") }
-	b.packInTurn(t, "small", small())
-	b.packInTurn(t, "large", large())
-	b.packInTurn(t, "large-then-small", large(), small())
-	b.packInTurn(t, "small-then-large", small(), large())
-	b.packAtOnce(t, small(), large())
+// usage is what running pods request, in percent of what the rack charges.
+type usage struct{ cpus, memory float64 }
+
+func (u usage) worse() float64 { return min(u.cpus, u.memory) }
+func (u usage) String() string {
+	return fmt.Sprintf("%.1f%% of vCPUs and %.1f%% of memory", u.cpus, u.memory)
 }
 
-func (b *bench) packInTurn(t *testing.T, name string, deployments ...*appsv1.Deployment) {
-	r := b.start(t, oxideProvider, "packing-"+name)
-	defer r.stop()
-	for i, d := range deployments {
-		r.create(d)
-		r.awaitPods((i + 1) * b.versus)
+func (r *rig) usage() usage {
+	var cpus, memory float64
+	for _, instance := range r.Rack.State().Instances {
+		cpus, memory = cpus+float64(instance.CPUs), memory+float64(instance.Memory)
 	}
-	b.ratePacking(r, "Packing, "+name, deployments...)
+	requestedCPUs, requestedMemory := r.watch.requested()
+	return usage{100 * requestedCPUs / cpus, 100 * requestedMemory / memory}
 }
 
-// packAtOnce lets kube-scheduler bind pods of unlike sizes otherwise than Karpenter planned.
-func (b *bench) packAtOnce(t *testing.T, small, large *appsv1.Deployment) {
-	r := b.start(t, oxideProvider, "packing-at-once")
-	defer r.stop()
-	r.create(small, large)
-	r.awaitPods(2 * b.versus)
-	b.ratePacking(r, "Packing, both at once", small, large)
-	r.consolidate()
-	r.awaitPods(2 * b.versus)
-	b.ratePacking(r, fmt.Sprintf("The same after %s of consolidation", consolidationTime), small, large)
+// arrival is how pods that were made at once came to run.
+type arrival struct {
+	usage
+	median, last time.Duration
 }
 
-// consolidate gives the NodePool Karpenter's default disruption settings for a while, and lets the last replacement end.
-func (r *rig) consolidate() {
-	r.patch(r.pool, `{"spec": {"disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "0s", "budgets": [{"nodes": "10%%"}]}}}`)
-	r.idle(consolidationTime)
-	r.patch(r.pool, `{"spec": {"disruption": {"consolidateAfter": "Never"}}}`)
-	r.idle(45 * time.Second)
+func (a arrival) String() string {
+	return fmt.Sprintf("%s; half of the pods ran after %.0f s, and all after %.0f s", a.usage, a.median.Seconds(), a.last.Seconds())
+}
+
+// arrive makes the Deployments of an empty cluster. It counts every instance, so it waits for any that came too late.
+func (r *rig) arrive(deployments []*appsv1.Deployment) arrival {
+	began, pods := time.Now(), 0
+	for _, d := range deployments {
+		r.create(d)
+		pods += int(*d.Spec.Replicas)
+	}
+	r.await("all pods run", func() bool { return len(r.watch.startTimes()) == pods && r.watch.runningPods() == pods })
+	r.await("all claims are ready", r.claimsReady)
+	started := r.watch.startTimes()
+	result := arrival{r.usage(), started[pods/2].Sub(began), started[pods-1].Sub(began)}
+	r.t.Logf("%s, on %v", result, r.shapes())
+	return result
 }
 
 // shapes counts the rack's instances by type.
@@ -62,17 +68,31 @@ func (r *rig) shapes() map[string]int {
 	return shapes
 }
 
-func (b *bench) ratePacking(r *rig, measure string, deployments ...*appsv1.Deployment) {
-	var requestedCPU, requestedMemory, cpus, memory float64
-	for _, d := range deployments {
-		requests, pods := d.Spec.Template.Spec.Containers[0].Resources.Requests, float64(*d.Spec.Replicas)
-		requestedCPU += pods * requests.Cpu().AsApproximateFloat64()
-		requestedMemory += pods * requests.Memory().AsApproximateFloat64()
+// packing keeps the cluster of the worst run, and consolidates that.
+func (b *bench) packing(t *testing.T) {
+	var worst *rig
+	var result arrival
+	for i := range 3 {
+		r := b.start(t, oxideProvider, fmt.Sprint("packing-", i))
+		if got := r.arrive(smallAndLarge(b.versus)); worst == nil || got.worse() < result.worse() {
+			r, worst, result = worst, r, got
+		}
+		if r != nil {
+			r.stop()
+		}
 	}
-	for _, instance := range r.Rack.State().Instances {
-		cpus, memory = cpus+float64(instance.CPUs), memory+float64(instance.Memory)
-	}
-	r.t.Logf("%s: %.1f%% of vCPUs and %.1f%% of memory on %v", measure, 100*requestedCPU/cpus, 100*requestedMemory/memory, r.shapes())
-	b.atLeast(measure+": vCPUs", 100*requestedCPU/cpus, 90, "%")
-	b.atLeast(measure+": memory", 100*requestedMemory/memory, 90, "%")
+	defer worst.stop()
+	b.atLeast(fmt.Sprintf("Packing of %d small and %[1]d large pods that arrive at once, worst of three", b.versus), result.worse(), 92, "%")
+	b.note("Time until half of them run", result.median.Seconds(), "s")
+	b.note("Time until all run", result.last.Seconds(), "s")
+
+	worst.consolidate(defaultBudget)
+	worst.idle(consolidationTime)
+	// The last replacement is let end.
+	worst.patch(worst.pool, `{"spec": {"disruption": {"consolidateAfter": "Never"}}}`)
+	worst.idle(45 * time.Second)
+	worst.awaitPods(2 * b.versus)
+	t.Logf("%s, on %v", worst.usage(), worst.shapes())
+	b.atLeast(fmt.Sprintf("The same after %s of consolidation", consolidationTime), worst.usage().worse(), 95, "%")
+	b.note("Evictions that it cost", worst.evictions(), "pods")
 }

@@ -3,56 +3,85 @@
 package bench
 
 import (
+	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
+
+// runFile is in the directory of each cycle. So the table of runs and the plot stay whole when one part is run again.
+const runFile = "run.json"
 
 // bench collects the results.
 type bench struct {
 	settings
-	runs []run
-	// targets are rows of a Markdown table.
-	targets []string
+	mu sync.Mutex
+	// rows are those of a Markdown table.
+	rows []string
 }
 
+var verdicts = map[bool]string{true: "met", false: "**missed**"}
+
 func (b *bench) atMost(measure string, got, limit float64, unit string) {
-	b.addTarget(measure, got, fmt.Sprintf("at most %.4g", limit), unit, got <= limit)
+	b.addRow(measure, fmt.Sprintf("%.4g %s", got, unit), fmt.Sprintf("at most %.4g", limit), verdicts[got <= limit])
 }
 
 func (b *bench) atLeast(measure string, got, limit float64, unit string) {
-	b.addTarget(measure, got, fmt.Sprintf("at least %.4g", limit), unit, got >= limit)
+	b.addRow(measure, fmt.Sprintf("%.4g %s", got, unit), fmt.Sprintf("at least %.4g", limit), verdicts[got >= limit])
 }
 
-func (b *bench) addTarget(measure string, got float64, target, unit string, met bool) {
-	verdict := "met"
-	if !met {
-		verdict = "**missed**"
+// note is for a measure that has no target.
+func (b *bench) note(measure string, got float64, unit string) {
+	b.addRow(measure, fmt.Sprintf("%.4g %s", got, unit), "", "")
+}
+
+func (b *bench) addRow(measure, result, target, verdict string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.rows = append(b.rows, fmt.Sprintf("| %s | %s | %s | %s |\n", measure, result, target, verdict))
+}
+
+func (b *bench) readRuns(t *testing.T) (runs []run) {
+	dirs, _ := os.ReadDir(b.dir) // A missing directory has no runs.
+	for _, dir := range dirs {
+		data, err := os.ReadFile(filepath.Join(b.dir, dir.Name(), runFile))
+		if err != nil {
+			continue
+		}
+		var r run
+		if err := json.Unmarshal(data, &r); err != nil {
+			t.Fatalf("%s: %v", dir.Name(), err)
+		}
+		runs = append(runs, r)
 	}
-	b.targets = append(b.targets, fmt.Sprintf("| %s | %.4g %s | %s | %s |\n", measure, got, unit, target, verdict))
+	slices.SortFunc(runs, func(a, b run) int { return cmp.Or(cmp.Compare(a.Nodes, b.Nodes), cmp.Compare(b.Provider, a.Provider)) })
+	return runs
 }
 
-func (b *bench) report() string {
+// write keeps what has been measured so far, in case a later run is cut short, and returns the tables.
+func (b *bench) write(t *testing.T) string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "On %d cores.\n\n| Measure | Result | Target | |\n|---|---|---|---|\n%s\n", runtime.NumCPU(), strings.Join(b.targets, ""))
-	out.WriteString("| Provider | Nodes | Up | Down | Provider CPU, up + down | CCM CPU | API server CPU | Provider peak | CCM peak | Rack requests |\n")
+	fmt.Fprintf(&out, "On %d cores.\n\n| Measure | Result | Target | |\n|---|---|---|---|\n%s\n", runtime.NumCPU(), strings.Join(b.rows, ""))
+	out.WriteString("| Provider | Nodes | Up | Down | Provider CPU, up + steady + down | CCM CPU | API server CPU | Provider peak | CCM peak | Rack requests |\n")
 	out.WriteString("|---|---|---|---|---|---|---|---|---|---|\n")
-	for _, r := range b.runs {
-		fmt.Fprintf(&out, "| %s | %d | %.0f s | %.0f s | %.1f + %.1f s | %.1f s | %.0f s | %.0f MiB | %.0f MiB | %d |\n", r.provider, r.nodes,
-			r.up.Seconds(), r.down.Seconds(), r.upCPU, r.downCPU, r.ccmCPU, r.apiServerCPU, r.providerMiB, r.ccmMiB, r.rackRequests)
+	runs := b.readRuns(t)
+	for _, r := range runs {
+		fmt.Fprintf(&out, "| %s | %d | %.0f s | %.0f s | %.1f + %.1f + %.1f s | %.1f s | %.0f s | %.0f MiB | %.0f MiB | %d |\n", r.Provider, r.Nodes,
+			r.Up.Seconds(), r.Down.Seconds(), r.UpCPU, r.SteadyCPU, r.DownCPU, r.CCMCPU, r.APIServerCPU, r.ProviderMiB, r.CCMMiB, r.RackRequests)
+	}
+	if err := errors.Join(
+		os.MkdirAll(b.dir, 0o755),
+		os.WriteFile(filepath.Join(b.dir, "results.md"), []byte(out.String()), 0o644),
+		os.WriteFile(filepath.Join(b.dir, "performance.svg"), []byte(plot(runs)), 0o644),
+	); err != nil {
+		t.Fatal(err)
 	}
 	return out.String()
-}
-
-// write keeps what has been measured so far, in case a later run is cut short.
-func (b *bench) write(t *testing.T) {
-	if err := os.MkdirAll(b.dir, 0o755); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(filepath.Join(b.dir, "results.md"), []byte(b.report()), 0o644); err != nil {
-		t.Fatal(err)
-	}
 }

@@ -26,23 +26,32 @@ var coreArgs = []string{
 	"--feature-gates=NodeRepair=true,TerminateFirstDrift=true,TerminateFirstRepair=true",
 }
 
-// collectorSetting, which both providers get, trades memory for CPU.
-const collectorSetting = "GOGC=200"
+// collectorSettings, which both providers get, trade memory for CPU up to a limit of 800Mi, as the chart passes it on.
+var collectorSettings = []string{"GOGC=200", fmt.Sprint("MEMORY_LIMIT=", 800<<20)}
 
 const (
-	// nodeLease is long so that the heartbeats of simulated nodes do not take the machine.
-	nodeLease    = 20 * time.Minute
+	// longLease keeps the heartbeats of simulated nodes from taking the machine.
+	longLease    = 20 * time.Minute
 	patience     = 30 * time.Minute
 	pollInterval = 250 * time.Millisecond
 )
 
-// provider is one of the two that are compared.
+// provider is one of the two that are compared, with the settings of one run.
 type provider struct {
 	name    string
 	without cluster.Part
 	args    []string
+	// stock means a kubelet's own lease of 40 s, and Karpenter's default consolidation from the start.
+	stock                        bool
+	latency                      rack.Latency
+	scheduler, controllerManager cluster.Extra
 	// install starts what the cluster has not, and makes a NodeClass.
 	install func(*rig) karpv1.NodeClassReference
+}
+
+func (p provider) with(args ...string) provider {
+	p.args = slices.Concat(p.args, args)
+	return p
 }
 
 var oxideProvider = provider{name: "oxide", install: func(r *rig) karpv1.NodeClassReference {
@@ -58,24 +67,27 @@ type rig struct {
 	cancel context.CancelFunc
 	watch  *watch
 	pool   *karpv1.NodePool
+	lease  time.Duration
 }
 
 func (b *bench) start(t *testing.T, p provider, name string) *rig {
 	config := rack.DefaultConfig()
-	config.NodeLease = nodeLease
+	if config.Latency = p.latency; !p.stock {
+		config.NodeLease = longLease
+	}
 	config.Quota = rack.Resources{CPUs: 16384, Memory: 128 * rack.TiB, Storage: 1024 * rack.TiB}
 	config.Sleds = []rack.SledGroup{{Count: 64, CPUs: 128, Memory: rack.TiB}}
 	dir := filepath.Join(b.dir, name)
 	c, err := cluster.Start(t.Context(), cluster.Options{
-		Dir: dir, Rack: &config, Without: p.without,
+		Dir: dir, Rack: &config, Without: p.without, Scheduler: p.scheduler, ControllerManager: p.controllerManager,
 		// The simulator would shorten the interval.
-		Provider: cluster.Extra{Args: slices.Concat([]string{"--nodeclass-refresh-interval=1m"}, coreArgs, p.args), Env: []string{collectorSetting}},
+		Provider: cluster.Extra{Args: slices.Concat([]string{"--nodeclass-refresh-interval=1m"}, coreArgs, p.args), Env: collectorSettings},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Stop)
-	r := &rig{Cluster: c, t: t}
+	r := &rig{Cluster: c, t: t, lease: config.NodeLease}
 	r.ctx, r.cancel = context.WithCancel(t.Context())
 	r.watch = r.startWatch()
 	r.pool = nodePool(p.install(r))
@@ -141,6 +153,11 @@ func (r *rig) await(what string, done func() bool) {
 func (r *rig) awaitPods(count int) {
 	r.t.Helper()
 	r.await("all pods run", func() bool { return r.watch.runningPods() == count })
+}
+
+// consolidate gives the NodePool Karpenter's default policy and wait, within a budget.
+func (r *rig) consolidate(budget string) {
+	r.patch(r.pool, `{"spec": {"disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "0s", "budgets": [{"nodes": %q}]}}}`, budget)
 }
 
 func (r *rig) idle(d time.Duration) {

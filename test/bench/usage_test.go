@@ -47,6 +47,24 @@ var (
 	queueSeconds  = regexp.MustCompile(`(?m)^oxide_launch_phase_duration_seconds_sum\{phase="queue"\} (\S+)$`)
 )
 
+var evicted = regexp.MustCompile(`(?m)^apiserver_request_total\{code="201",.*subresource="eviction".*\} (\S+)$`)
+
+// evictions is how many the API server has granted. It has no such line before the first.
+func (r *rig) evictions() (count float64) {
+	for _, match := range evicted.FindAllSubmatch(r.apiServerMetrics(), -1) {
+		value, err := strconv.ParseFloat(string(match[1]), 64)
+		r.must(err)
+		count += value
+	}
+	return count
+}
+
+func (r *rig) apiServerMetrics() []byte {
+	metrics, err := r.Clientset.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(r.ctx)
+	r.must(err)
+	return metrics
+}
+
 // timeInCreate sums all calls so far, up to the rack's reply to the start request.
 func (r *rig) timeInCreate() time.Duration {
 	return time.Duration(r.metric(createSeconds) * float64(time.Second))
@@ -116,9 +134,7 @@ func (r *rig) saveHeaps() {
 func (r *rig) saveMetrics() {
 	r.saveFrom(r.Provider, "/metrics", "provider-metrics.txt")
 	r.saveFrom(r.CCM, "/metrics", "ccm-metrics.txt")
-	metrics, err := r.Clientset.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(r.ctx)
-	r.must(err)
-	r.save("apiserver-metrics.txt", metrics)
+	r.save("apiserver-metrics.txt", r.apiServerMetrics())
 	if r.Rack != nil {
 		requests, err := json.MarshalIndent(r.Rack.Requests(), "", " ")
 		r.must(err)

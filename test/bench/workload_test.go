@@ -3,6 +3,10 @@
 package bench
 
 import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -54,6 +58,24 @@ func deployment(name string, replicas int, cpu, memory string) *appsv1.Deploymen
 			},
 		},
 	}
+}
+
+func smallAndLarge(replicas int) []*appsv1.Deployment {
+	return []*appsv1.Deployment{deployment("small", replicas, "900m", "3100Mi"), deployment("large", replicas, "3500m", "28Gi")}
+}
+
+// unlike draws 20 Deployments with about so many pods in all: from 250m to 4 vCPUs, and from 1 to 12 GiB for each vCPU.
+func unlike(seed uint64, pods int) (deployments []*appsv1.Deployment) {
+	const count = 20
+	random := rand.New(rand.NewPCG(seed, seed))
+	// between is as likely to be in any doubling of its range.
+	between := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
+	for i := range count {
+		cpus := between(0.25, 4)
+		replicas := math.Ceil(float64(pods) / count * (0.5 + random.Float64()))
+		deployments = append(deployments, deployment(fmt.Sprint("app-", i), int(replicas), fmt.Sprintf("%.0fm", 1000*cpus), fmt.Sprintf("%.0fMi", 1024*cpus*between(1, 12))))
+	}
+	return deployments
 }
 
 // onePerNode keeps pods apart by a host port. With anti-affinity, the schedulers' time would hide the providers'.
