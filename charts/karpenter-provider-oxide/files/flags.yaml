@@ -44,6 +44,7 @@ flags:
 - metrics-port
 - min-values-policy
 - nodeclass-refresh-interval
+- nomination-timeout
 - oxide-burst
 - oxide-qps
 - oxide-timeout

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/apis/v1alpha1"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 )
 
 // ForPlanning returns a pod whose hard constraints on sleds are in a form that Karpenter can plan, or the pod itself if
@@ -109,7 +110,7 @@ func (c *Cluster) repelledFrom(pod *corev1.Pod) sets.Set[string] {
 
 // spreadOf counts the pods that a spread selects, in each domain that it includes.
 func (c *Cluster) spreadOf(pod *corev1.Pod, spread corev1.TopologySpreadConstraint, selector labels.Selector) topologyGroup {
-	key := constraintKey{Namespace: pod.Namespace, Spread: &spread, Selector: selector.String(), NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
+	key := constraintKey{Namespace: pod.Namespace, Spread: &spread, Selector: selector.String(), NodeSelector: pod.Spec.NodeSelector, Tolerations: nominated.OwnTolerations(pod)}
 	if pod.Spec.Affinity != nil {
 		key.NodeAffinity = pod.Spec.Affinity.NodeAffinity
 	}
@@ -153,7 +154,8 @@ func isIncluded(node *corev1.Node, pod *corev1.Pod, affinity nodeaffinity.Requir
 		return false
 	}
 	return ptr.Deref(spread.NodeTaintsPolicy, "") != corev1.NodeInclusionPolicyHonor || !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !corev1helpers.TolerationsTolerateTaint(logr.Discard(), pod.Spec.Tolerations, &taint, true)
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !nominated.IsTaint(taint) &&
+			!corev1helpers.TolerationsTolerateTaint(logr.Discard(), pod.Spec.Tolerations, &taint, true)
 	})
 }
 

@@ -27,6 +27,7 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/cli/internal/output"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/conditions"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/halt"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/tiedvolume"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/topology"
 )
@@ -206,7 +207,7 @@ func likeness(pod *corev1.Pod) string {
 	claims := slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool { return v.PersistentVolumeClaim == nil && v.Ephemeral == nil })
 	key, _ := json.Marshal([]any{
 		pod.Namespace, kin, claims, resources.RequestsForPods(pod), scheduling.GetHostPorts(pod),
-		pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations, pod.Spec.TopologySpreadConstraints,
+		pod.Spec.NodeSelector, pod.Spec.Affinity, nominated.OwnTolerations(pod), pod.Spec.TopologySpreadConstraints,
 	})
 	return string(key)
 }

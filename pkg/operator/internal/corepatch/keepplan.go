@@ -10,6 +10,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 )
 
 // maxAvoided bounds the host names in all the preferences of one round, each of which Karpenter copies into a set.
@@ -27,8 +29,8 @@ type startingNode struct {
 
 // keepPlan gives pending pods preferences that hold Karpenter to what it has planned on the nodes that are starting.
 //
-// A pod that is nominated for one prefers it. A pod that came later prefers to stay off them all, but for the first
-// with room to spare: Karpenter plans the largest first, so it would otherwise displace smaller ones. Karpenter treats a
+// A pod that is nominated for one prefers it. A pod that came later prefers to stay off those that have no
+// room to spare: Karpenter plans the largest first, so it would otherwise displace smaller ones. Karpenter treats a
 // preference as a requirement, and drops it if that fails. So no pod is left without a node that it would have had.
 func keepPlan(pods []corev1.Pod, cluster *state.Cluster) {
 	byClaim := startingNodes(cluster)
@@ -41,8 +43,8 @@ func keepPlan(pods []corev1.Pod, cluster *state.Cluster) {
 			resources.SubtractFrom(node.spare, resources.RequestsForPods(pod))
 			node.hasNominated = true
 			prefer(pod, corev1.NodeSelectorOpIn, []string{node.hostName})
-		// Karpenter heeds one preference for nodes at a time, and ours would always be met.
-		case !scheduling.HasPreferredNodeAffinity(pod):
+		// A new node always meets our preference. Karpenter would never get to the pod's own, nor to the node with its volumes.
+		case !scheduling.HasPreferredNodeAffinity(pod) && !nominated.HasVolumeClaims(pod):
 			later = append(later, pod)
 		}
 	}
@@ -70,6 +72,7 @@ func startingNodes(cluster *state.Cluster) map[string]*startingNode {
 	return byClaim
 }
 
+// avoid takes the pod's room from the node that Karpenter is likeliest to choose.
 func avoid(pod *corev1.Pod, nodes []*startingNode) {
 	requests := resources.RequestsForPods(pod)
 	spare := slices.IndexFunc(nodes, func(node *startingNode) bool {
@@ -80,7 +83,7 @@ func avoid(pod *corev1.Pod, nodes []*startingNode) {
 	for i, node := range nodes {
 		if i == spare {
 			resources.SubtractFrom(node.spare, requests)
-		} else {
+		} else if !resources.Fits(requests, node.spare) {
 			hostNames = append(hostNames, node.hostName)
 		}
 	}

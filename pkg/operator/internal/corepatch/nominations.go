@@ -51,10 +51,17 @@ type nominationKeeper struct {
 func (k nominationKeeper) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	err := k.Client.List(ctx, list, opts...)
 	pods, ok := list.(*corev1.PodList)
-	if err == nil && ok && len(pods.Items) > 0 && isPlanning(ctx) && slices.ContainsFunc(opts, selectsUnbound) && k.nominator.Matters(ctx) {
+	if err != nil || !ok || len(pods.Items) == 0 || !isPlanning(ctx) || !slices.ContainsFunc(opts, selectsByNode) {
+		return err
+	}
+	// Karpenter counts a spread again for each set of tolerations (TopologyGroup.Hash).
+	for i := range pods.Items {
+		pods.Items[i].Spec.Tolerations = nominated.OwnTolerations(&pods.Items[i])
+	}
+	if slices.ContainsFunc(opts, selectsUnbound) && k.nominator.Matters(ctx) {
 		keepPlan(pods.Items, k.cluster)
 	}
-	return err
+	return nil
 }
 
 const lifecycleController = "nodeclaim.lifecycle"

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/kubetest"
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
@@ -112,6 +113,33 @@ func TestANodeRegistersWithTheTaintAndIsStillPlannedWith(t *testing.T) {
 	}
 	_, open := register(c.kube)
 	wantPatchToMatter(t, len(open.Spec.Taints) > 0, slices.Equal(tainted.Spec.Taints, []corev1.Taint{nominated.Taint(claim.UID)}))
+}
+
+func TestALaterPodWithVolumesMayUseAnyStartingNode(t *testing.T) {
+	c := newCore(t, 64, false)
+	claim := c.addStarting("4-8")
+	for name, cpus := range map[string]string{"a-nominated": "2", "b-stateless": "3", "c-stateful": "3"} {
+		c.addPod(name, "", cpus)
+	}
+	var pods corev1.PodList
+	must(t, c.kube.List(c.ctx, &pods))
+	c.cluster.UpdatePodToNodeClaimMapping(map[string][]*corev1.Pod{claim.Name: {&pods.Items[0]}})
+	pods.Items[2].Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+	if keepPlan(pods.Items, c.cluster); pods.Items[1].Spec.Affinity == nil || pods.Items[2].Spec.Affinity != nil {
+		t.Errorf("the stateless pod prefers %v, and the stateful one %v", pods.Items[1].Spec.Affinity, pods.Items[2].Spec.Affinity)
+	}
+}
+
+func TestKarpenterSeesReplicasAlikeWhicheverNodeTheyWereLetOnto(t *testing.T) {
+	own := corev1.Toleration{Key: "own", Operator: corev1.TolerationOpExists}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "node", Tolerations: []corev1.Toleration{
+		{Key: nominated.TaintKey, Operator: corev1.TolerationOpEqual, Value: "uid"}, own,
+	}}}
+	pod.Name = "replica"
+	shown, err := nodeutils.GetPods(injection.WithControllerName(t.Context(), disruptionController), KeepNominations(newClient(pod), nil, alwaysNominating{}), "node")
+	if must(t, err); !slices.Equal(shown[0].Spec.Tolerations, []corev1.Toleration{own}) {
+		t.Errorf("it tolerates %v", shown[0].Spec.Tolerations)
+	}
 }
 
 func TestALaterPodDisplacesNoneAndStillUsesSpareRoom(t *testing.T) {

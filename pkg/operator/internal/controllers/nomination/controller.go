@@ -70,22 +70,25 @@ func (c *Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcil
 	n, taint, opened := c.nominator, node.Spec.Taints[at], node.DeepCopy()
 	opened.Spec.Taints = slices.DeleteFunc(opened.Spec.Taints, nominated.IsTaint)
 	_, contest, err := n.contestFor(ctx, node, bindingInterval)
-	if err != nil {
-		return reconcile.Result{}, err
-	}
-	isReady := slices.ContainsFunc(contest.own, func(w *workload) bool { return w.tolerates(opened.Spec.Taints) })
+	isReady := slices.ContainsFunc(contest.awaited, func(w *workload) bool { return w.tolerates(opened.Spec.Taints) })
 	now, progress := n.Clock.Now(), c.progressOf(node)
 	if isReady && progress.readySince.IsZero() {
 		progress.readySince = now
 	}
 	var result outcome
 	switch {
+	case err != nil:
+		result = refused
+		n.warn(node, err.Error())
 	case !contest.isAtRisk():
 		result = bound
 	case contest.isOutranked():
 		result = outranked
+	case contest.wouldSkewSpread():
+		result = spread
 	case n.Timeout == 0, taint.TimeAdded == nil, now.Sub(taint.TimeAdded.Time) >= maxTaintAge, isReady && now.Sub(progress.readySince) >= n.Timeout:
 		result = timedOut
+		n.warn(node, "Its nominated pods were not bound in time: see the Node's conditions, and their FailedScheduling Events.")
 	default:
 		if err := c.admit(ctx, contest.pods, taint, progress.admitted); err != nil {
 			result = refused

@@ -12,6 +12,7 @@ const (
 	bound      outcome = "bound"
 	timedOut   outcome = "timeout"
 	outranked  outcome = "priority"
+	spread     outcome = "spread"
 	obstructed outcome = "daemonset"
 	refused    outcome = "refused"
 )
@@ -19,6 +20,6 @@ const (
 func newOutcomes(registerer prometheus.Registerer) *prometheus.CounterVec {
 	return promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{
 		Name: "oxide_nominations_total",
-		Help: "New nodes that pods of unlike sizes wanted, by outcome: bound if the nominated pods were or had no rival left, or else timeout, priority, daemonset or refused.",
+		Help: "New nodes that pods of unlike sizes wanted, by outcome: bound if the nominated pods were or had no rival left, or else timeout, priority, spread, daemonset or refused.",
 	}, []string{"outcome"})
 }

@@ -154,6 +154,20 @@ func TestWhichNodesAreKeptForTheirPods(t *testing.T) {
 		"the node is dedicated": {prepare: func(w *world) {
 			w.claim.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
 		}},
+		"the pod needs a device that a DaemonSet will announce": {prepare: func(w *world) {
+			w.large.Spec.Containers[0].Resources.Requests["example.com/device"] = resource.MustParse("1")
+		}},
+		"the pod needs a label that one will set": {prepare: func(w *world) { w.large.Spec.NodeSelector = map[string]string{"feature": "a"} }},
+		"the pod needs a volume": {prepare: func(w *world) {
+			w.large.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+		}},
+		"the pod's spread overlooks tainted nodes": {prepare: func(w *world) {
+			w.large.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.DoNotSchedule, NodeTaintsPolicy: new(corev1.NodeInclusionPolicyHonor)}}
+		}},
+		"one controller has made both": {want: true, prepare: func(w *world) {
+			owner := []metav1.OwnerReference{{UID: "workflow", Controller: new(true)}}
+			w.large.OwnerReferences, w.small.OwnerReferences = owner, owner
+		}},
 		"the other has a higher priority":   {prepare: func(w *world) { w.small.Spec.Priority = new(int32(1)) }},
 		"the other has a lower one":         {want: true, prepare: func(w *world) { w.small.Spec.Priority = new(int32(-1)) }},
 		"an urgent pod will get no node":    {prepare: func(w *world) { w.others = []client.Object{urgent("1")} }},

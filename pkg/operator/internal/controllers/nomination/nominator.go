@@ -84,6 +84,8 @@ func (n *Nominator) TaintFor(ctx context.Context, node *corev1.Node) *corev1.Tai
 	case !contest.isAtRisk():
 	case contest.isOutranked():
 		n.count(outranked)
+	case contest.wouldSkewSpread():
+		n.count(spread)
 	case obstacle != "":
 		n.count(obstructed)
 		n.warn(node, obstacle)

@@ -10,39 +10,58 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 )
 
-// workload is the pending pods of one controller. The first stands for all, so that a large Deployment is judged once.
+// workload is the pending pods of one controller that are alike. The first stands for all, so that a large Deployment is judged once.
 type workload struct {
 	first    *corev1.Pod
 	requests corev1.ResourceList
 	pods     []client.ObjectKey
 }
 
+// likeness is quick to work out, unlike a pod's exact requests.
+type likeness struct {
+	owner            types.UID
+	priority         int32
+	milliCPU, memory int64
+}
+
+func likenessOf(pod *corev1.Pod) likeness {
+	key := likeness{owner: pod.UID, priority: corev1helpers.PodPriority(pod)}
+	if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
+		key.owner = controller.UID
+	}
+	for i := range pod.Spec.Containers {
+		requests := pod.Spec.Containers[i].Resources.Requests
+		key.milliCPU, key.memory = key.milliCPU+requests.Cpu().MilliValue(), key.memory+requests.Memory().Value()
+	}
+	return key
+}
+
 // pending is the pods that wait for a node.
 type pending []*workload
 
 func pendingOf(unbound []corev1.Pod) (all pending) {
-	byOwner := map[types.UID]*workload{}
+	known := map[likeness]*workload{}
 	for i := range unbound {
 		pod := &unbound[i]
 		if !podutils.IsProvisionable(pod) {
 			continue
 		}
-		owner := pod.UID
-		if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
-			owner = controller.UID
-		}
-		w := byOwner[owner]
+		key := likenessOf(pod)
+		w := known[key]
 		if w == nil {
 			// The copy lets the list go.
 			w = &workload{first: new(*pod), requests: resources.RequestsForPods(pod)}
-			byOwner[owner], all = w, append(all, w)
+			known[key], all = w, append(all, w)
 		}
 		w.pods = append(w.pods, client.ObjectKeyFromObject(pod))
 	}
@@ -59,6 +78,8 @@ type contest struct {
 	// pods are nominated for the node, and own are their workloads.
 	pods []client.ObjectKey
 	own  pending
+	// awaited leaves out those that may first need a DaemonSet which the taint keeps off: for a label, a device or a volume.
+	awaited pending
 	// rivals could run on it, and are nominated for other nodes. unplanned could too, and are nominated for none.
 	rivals, unplanned pending
 }
@@ -80,6 +101,9 @@ func (p pending) contestFor(claim *karpv1.NodeClaim, node *corev1.Node, claimOf 
 		if here {
 			c.own = append(c.own, w)
 		}
+		if here && w.couldRunOn(claim, node) && !nominated.HasVolumeClaims(w.first) && !w.requiresOtherPods() {
+			c.awaited = append(c.awaited, w)
+		}
 		if fits := (elsewhere || nowhere) && w.couldRunOn(claim, node); fits && elsewhere {
 			c.rivals = append(c.rivals, w)
 		} else if fits {
@@ -94,6 +118,18 @@ func (w *workload) couldRunOn(claim *karpv1.NodeClaim, node *corev1.Node) bool {
 	return matches && w.tolerates(claim.Spec.Taints) && resources.Fits(w.requests, node.Status.Allocatable)
 }
 
+func (w *workload) requiresOtherPods() bool {
+	affinity := w.first.Spec.Affinity
+	return affinity != nil && affinity.PodAffinity != nil && len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
+}
+
+// countsByTaints is true of a hard spread that would overlook the replicas on tainted nodes, and so let too many share a sled.
+func (w *workload) countsByTaints() bool {
+	return slices.ContainsFunc(w.first.Spec.TopologySpreadConstraints, func(spread corev1.TopologySpreadConstraint) bool {
+		return spread.WhenUnsatisfiable == corev1.DoNotSchedule && ptr.Deref(spread.NodeTaintsPolicy, "") == corev1.NodeInclusionPolicyHonor
+	})
+}
+
 func (w *workload) tolerates(taints []corev1.Taint) bool {
 	return !slices.ContainsFunc(taints, func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && scheduling.Taints{taint}.ToleratesPod(w.first) != nil
@@ -102,7 +138,12 @@ func (w *workload) tolerates(taints []corev1.Taint) bool {
 
 // isAtRisk reports whether pods of another size could take the room of the nominated ones.
 func (c contest) isAtRisk() bool {
-	return len(c.own) > 0 && len(c.rivals) > 0 && slices.Concat(c.own, c.rivals).differInSize()
+	return len(c.awaited) > 0 && len(c.rivals) > 0 && slices.Concat(c.awaited, c.rivals).differInSize()
+}
+
+// wouldSkewSpread looks at the node's own pods alone. No others can be bound there while it is tainted.
+func (c contest) wouldSkewSpread() bool {
+	return slices.ContainsFunc(c.own, (*workload).countsByTaints)
 }
 
 // isOutranked reports whether the scheduler would put another pod first. Kept off the node, that pod would preempt later.
