@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -70,6 +71,8 @@ func TestPerformance(t *testing.T) {
 	}
 	if len(b.only) > 0 {
 		names = b.only
+	} else {
+		b.forgetRuns(t)
 	}
 	var report string
 	for _, name := range names {
@@ -77,4 +80,18 @@ func TestPerformance(t *testing.T) {
 		report = b.write(t)
 	}
 	fmt.Printf("\n%s\nThe plot, logs, metrics and profiles are in %s\n", report, b.dir)
+}
+
+type subtest struct {
+	name string
+	run  func(*testing.T)
+}
+
+// sideBySide is for runs that mostly wait. t.Parallel would allow only as many as there are cores.
+func sideBySide(t *testing.T, subtests ...subtest) {
+	var running sync.WaitGroup
+	for _, s := range subtests {
+		running.Go(func() { t.Run(s.name, s.run) })
+	}
+	running.Wait()
 }

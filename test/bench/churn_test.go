@@ -78,9 +78,14 @@ func (b *bench) churnOn(t *testing.T, p provider, name string, swing float64) (r
 }
 
 func (b *bench) churning(t *testing.T) {
-	result := b.churnOn(t, oxideProvider, "churn", swing)
-	b.atLeast(fmt.Sprintf("Packing over %s of churn, on average", b.churn), result.worse(), 88, "%")
-	b.note(fmt.Sprintf("Evictions that it cost, while %d pods were scaled by %d", result.pods, result.scaled), result.evictions, "pods")
+	rate := func(name, setting string, p provider) subtest {
+		return subtest{name, func(t *testing.T) {
+			result := b.churnOn(t, p, name, swing)
+			b.atLeast(fmt.Sprintf("Packing over %s of churn%s, on average", b.churn, setting), result.worse(), 88, "%")
+			b.note(fmt.Sprintf("Evictions that it cost, while %d pods were scaled by %d", result.pods, result.scaled), result.evictions, "pods")
+		}}
+	}
+	sideBySide(t, rate("churn", "", oxideProvider), rate("churn-most-allocated", " with MostAllocated", b.binPacking(t, "churn-most-allocated")))
 }
 
 // mostAllocated has the connection too, since a scheduler that is given a file takes that from it.
@@ -90,36 +95,26 @@ clientConnection: {kubeconfig: %q, qps: 1000, burst: 1000}
 profiles: [{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]}]
 `
 
-// churningWays runs side by side, since a run mostly waits.
+// binPacking gives the cluster of that name a scheduler that prefers the fullest node.
+func (b *bench) binPacking(t *testing.T, name string) provider {
+	p, config := oxideProvider, filepath.Join(t.TempDir(), "scheduler.yaml")
+	p.scheduler.Args = []string{"--config=" + config}
+	if err := os.WriteFile(config, fmt.Appendf(nil, mostAllocated, filepath.Join(b.dir, name, "kubeconfig")), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
 func (b *bench) churningWays(t *testing.T) {
-	binPacking := func(name string) provider {
-		p, config := oxideProvider, filepath.Join(t.TempDir(), "scheduler.yaml")
-		p.scheduler.Args = []string{"--config=" + config}
-		if err := os.WriteFile(config, fmt.Appendf(nil, mostAllocated, filepath.Join(b.dir, name, "kubeconfig")), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		return p
-	}
 	const deletionCost = "--feature-gates=PodDeletionCostManagement=true"
-	var runs sync.WaitGroup
-	for _, way := range []struct {
-		name     string
-		provider provider
-		swing    float64
-	}{
-		{"churn-nothing", oxideProvider.with(withoutNominations), swing},
-		{"churn-deletion-cost", oxideProvider.with(deletionCost), swing},
-		{"churn-most-allocated", binPacking("churn-most-allocated"), swing},
-		{"churn-both", binPacking("churn-both").with(deletionCost), swing},
-		{"churn-finer-catalogue", oxideProvider.with(finerCatalogue(t)), swing},
-		{"churn-all-three", binPacking("churn-all-three").with(deletionCost, finerCatalogue(t)), swing},
-		{"churn-half-the-swing", oxideProvider, swing / 2},
-	} {
-		runs.Go(func() {
-			t.Run(way.name, func(t *testing.T) {
-				b.addRow(way.name, b.churnOn(t, way.provider, way.name, way.swing).String(), "", "")
-			})
-		})
+	way := func(name string, p provider, swing float64) subtest {
+		return subtest{name, func(t *testing.T) { b.addRow(name, b.churnOn(t, p, name, swing).String(), "", "") }}
 	}
-	runs.Wait()
+	sideBySide(t,
+		way("churn-nothing", oxideProvider.with(withoutNominations), swing),
+		way("churn-deletion-cost", oxideProvider.with(deletionCost), swing),
+		way("churn-finer-catalogue", oxideProvider.with(finerCatalogue(t)), swing),
+		way("churn-both", b.binPacking(t, "churn-both").with(deletionCost), swing),
+		way("churn-all-three", b.binPacking(t, "churn-all-three").with(deletionCost, finerCatalogue(t)), swing),
+		way("churn-half-the-swing", oxideProvider, swing/2))
 }

@@ -48,7 +48,10 @@ func (b *bench) scale(t *testing.T) {
 }
 
 func (b *bench) memory(t *testing.T) {
-	b.atMost(fmt.Sprintf("Provider's peak memory at %d nodes", b.largest), b.cycle(t, oxideProvider, b.largest, nil).ProviderMiB, 800, "MiB")
+	const limit = 800
+	limited := oxideProvider
+	limited.env = []string{memoryLimit(limit)}
+	b.atMost(fmt.Sprintf("Provider's peak memory at %d nodes, with a limit of %dMi", b.largest, limit), b.cycle(t, limited, b.largest, nil).ProviderMiB, limit, "MiB")
 }
 
 func (b *bench) requests(t *testing.T) {
@@ -78,17 +81,24 @@ func (b *bench) rateIdle(r *rig, situation string) {
 }
 
 // idleAmongOthers has a small cluster, in a project that it shares with thousands of other people's instances and disks.
+// Beside it runs one whose quota has no room for the larger instance types.
 func (b *bench) idleAmongOthers(t *testing.T) {
 	const nodes, others = 6, 3000
-	r := b.start(t, oxideProvider, "idle")
-	defer r.stop()
-	for i := range others {
-		_, err := r.Rack.AddInstance(rack.InstanceSpec{Name: fmt.Sprint("theirs-", i), Stopped: true, BootDisk: rack.GiB})
-		r.must(err)
+	rate := func(name string, freeCPUs int) subtest {
+		return subtest{name, func(t *testing.T) {
+			r := b.start(t, oxideProvider, name)
+			defer r.stop()
+			for i := range others {
+				_, err := r.Rack.AddInstance(rack.InstanceSpec{Name: fmt.Sprint("theirs-", i), Stopped: true, BootDisk: rack.GiB})
+				r.must(err)
+			}
+			r.Rack.SetOtherUsage(rack.Resources{CPUs: quota.CPUs - freeCPUs})
+			r.create(onePerNode(nodes))
+			r.awaitPods(nodes)
+			b.rateIdle(r, fmt.Sprintf("%d idle nodes beside %d other instances and disks, in a quota of %d vCPUs", nodes, others, freeCPUs))
+		}}
 	}
-	r.create(onePerNode(nodes))
-	r.awaitPods(nodes)
-	b.rateIdle(r, fmt.Sprintf("%d idle nodes beside %d other instances and disks", nodes, others))
+	sideBySide(t, rate("idle", quota.CPUs), rate("idle-short", 32))
 }
 
 // burst has the cap on launches and the limit on requests as they are by default, and then raised.

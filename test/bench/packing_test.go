@@ -70,6 +70,10 @@ func (r *rig) shapes() map[string]int {
 
 // packing keeps the cluster of the worst run, and consolidates that.
 func (b *bench) packing(t *testing.T) {
+	plain := b.start(t, oxideProvider.with(withoutNominations), "packing-plain")
+	b.addRow("Packing at once with "+withoutNominations, plain.arrive(smallAndLarge(b.versus)).String(), "", "")
+	plain.stop()
+
 	var worst *rig
 	var result arrival
 	for i := range 3 {

@@ -48,6 +48,16 @@ func (b *bench) addRow(measure, result, target, verdict string) {
 	b.rows = append(b.rows, fmt.Sprintf("| %s | %s | %s | %s |\n", measure, result, target, verdict))
 }
 
+// forgetRuns keeps an earlier build's figures out of a whole run's.
+func (b *bench) forgetRuns(t *testing.T) {
+	dirs, _ := os.ReadDir(b.dir) // A missing directory has no runs.
+	for _, dir := range dirs {
+		if err := os.Remove(filepath.Join(b.dir, dir.Name(), runFile)); dir.IsDir() && err != nil && !errors.Is(err, os.ErrNotExist) {
+			t.Fatal(err)
+		}
+	}
+}
+
 func (b *bench) readRuns(t *testing.T) (runs []run) {
 	dirs, _ := os.ReadDir(b.dir) // A missing directory has no runs.
 	for _, dir := range dirs {

@@ -26,8 +26,11 @@ var coreArgs = []string{
 	"--feature-gates=NodeRepair=true,TerminateFirstDrift=true,TerminateFirstRepair=true",
 }
 
-// collectorSettings, which both providers get, trade memory for CPU up to a limit of 800Mi, as the chart passes it on.
-var collectorSettings = []string{"GOGC=200", fmt.Sprint("MEMORY_LIMIT=", 800<<20)}
+// collectorSettings, which both providers get, trade memory for CPU up to the chart's limit.
+var collectorSettings = []string{"GOGC=200", memoryLimit(1024)}
+
+// memoryLimit is how the chart tells Go's collector the container's limit.
+func memoryLimit(mib int) string { return fmt.Sprint("MEMORY_LIMIT=", mib<<20) }
 
 const (
 	// longLease keeps the heartbeats of simulated nodes from taking the machine.
@@ -36,11 +39,13 @@ const (
 	pollInterval = 250 * time.Millisecond
 )
 
+var quota = rack.Resources{CPUs: 16384, Memory: 128 * rack.TiB, Storage: 1024 * rack.TiB}
+
 // provider is one of the two that are compared, with the settings of one run.
 type provider struct {
-	name    string
-	without cluster.Part
-	args    []string
+	name      string
+	without   cluster.Part
+	args, env []string
 	// stock means a kubelet's own lease of 40 s, and Karpenter's default consolidation from the start.
 	stock                        bool
 	latency                      rack.Latency
@@ -75,13 +80,13 @@ func (b *bench) start(t *testing.T, p provider, name string) *rig {
 	if config.Latency = p.latency; !p.stock {
 		config.NodeLease = longLease
 	}
-	config.Quota = rack.Resources{CPUs: 16384, Memory: 128 * rack.TiB, Storage: 1024 * rack.TiB}
+	config.Quota = quota
 	config.Sleds = []rack.SledGroup{{Count: 64, CPUs: 128, Memory: rack.TiB}}
 	dir := filepath.Join(b.dir, name)
 	c, err := cluster.Start(t.Context(), cluster.Options{
 		Dir: dir, Rack: &config, Without: p.without, Scheduler: p.scheduler, ControllerManager: p.controllerManager,
 		// The simulator would shorten the interval.
-		Provider: cluster.Extra{Args: slices.Concat([]string{"--nodeclass-refresh-interval=1m"}, coreArgs, p.args), Env: collectorSettings},
+		Provider: cluster.Extra{Args: slices.Concat([]string{"--nodeclass-refresh-interval=1m"}, coreArgs, p.args), Env: slices.Concat(collectorSettings, p.env)},
 	})
 	if err != nil {
 		t.Fatal(err)
