@@ -1,7 +1,6 @@
 package corepatch
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,14 +13,16 @@ import (
 	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
 )
 
-// maxAvoided bounds the host names in all the preferences of one round, each of which Karpenter copies into a set.
-const maxAvoided = 200_000
+// maxAvoided bounds the pairs of a later pod and a starting node in one round. Karpenter copies each into a set.
+const maxAvoided = 100_000
 
 // startingNode is a node that is not initialised yet.
 type startingNode struct {
-	hostName string
-	labels   map[string]string
-	taints   scheduling.Taints
+	// hostNames begin with the claim's name, which stands in for the host's until the node registers. Karpenter plans
+	// with a copy of the nodes that is older than its list of pods, and so may still use that.
+	hostNames []string
+	labels    map[string]string
+	taints    scheduling.Taints
 	// spare is what the nominated pods leave.
 	spare        corev1.ResourceList
 	hasNominated bool
@@ -42,7 +43,7 @@ func keepPlan(pods []corev1.Pod, cluster *state.Cluster) {
 		case node != nil:
 			resources.SubtractFrom(node.spare, resources.RequestsForPods(pod))
 			node.hasNominated = true
-			prefer(pod, corev1.NodeSelectorOpIn, []string{node.hostName})
+			prefer(pod, corev1.NodeSelectorOpIn, node.hostNames)
 		// A new node always meets our preference. Karpenter would never get to the pod's own, nor to the node with its volumes.
 		case !scheduling.HasPreferredNodeAffinity(pod) && !nominated.HasVolumeClaims(pod):
 			later = append(later, pod)
@@ -54,7 +55,7 @@ func keepPlan(pods []corev1.Pod, cluster *state.Cluster) {
 			planned = append(planned, node)
 		}
 	}
-	slices.SortFunc(planned, func(a, b *startingNode) int { return cmp.Compare(a.hostName, b.hostName) })
+	slices.SortFunc(planned, func(a, b *startingNode) int { return slices.Compare(a.hostNames, b.hostNames) })
 	if len(planned) > 0 && len(planned)*len(later) <= maxAvoided {
 		for _, pod := range later {
 			avoid(pod, planned)
@@ -66,7 +67,9 @@ func startingNodes(cluster *state.Cluster) map[string]*startingNode {
 	byClaim := map[string]*startingNode{}
 	for node := range cluster.Nodes() {
 		if node.Managed() && !node.Initialized() && !node.MarkedForDeletion() {
-			byClaim[node.NodeClaim.Name] = &startingNode{hostName: node.HostName(), labels: node.Labels(), taints: node.Taints(), spare: node.Available()}
+			byClaim[node.NodeClaim.Name] = &startingNode{
+				hostNames: []string{node.NodeClaim.Name, node.HostName()}, labels: node.Labels(), taints: node.Taints(), spare: node.Available(),
+			}
 		}
 	}
 	return byClaim
@@ -84,7 +87,7 @@ func avoid(pod *corev1.Pod, nodes []*startingNode) {
 		if i == spare {
 			resources.SubtractFrom(node.spare, requests)
 		} else if !resources.Fits(requests, node.spare) {
-			hostNames = append(hostNames, node.hostName)
+			hostNames = append(hostNames, node.hostNames...)
 		}
 	}
 	if len(hostNames) > 0 {

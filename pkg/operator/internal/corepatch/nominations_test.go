@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
@@ -59,6 +60,30 @@ func TestALaterRoundKeepsPodsOnTheNodesThatWereSizedForThem(t *testing.T) {
 	c.addPod("large", "", "3500m")
 	plan := map[string]*karpv1.NodeClaim{"small-1": forSmall, "small-2": forSmall, "large": forLarge}
 	wantPatchToMatter(t, c.replan(c.kube, plan) == 0, c.replan(KeepNominations(c.kube, c.cluster, alwaysNominating{}), plan) == 0)
+}
+
+func TestThePlanHoldsWhenNodesRegisterDuringARound(t *testing.T) {
+	c := newCore(t, 64, false)
+	forSmall, forLarge := c.addStarting("6-8"), c.addStarting("4-8")
+	c.addPod("small-1", "", "2800m")
+	c.addPod("small-2", "", "2800m")
+	c.addPod("large", "", "3500m")
+	registering := interceptor.NewClient(c.kube, interceptor.Funcs{
+		List: func(ctx context.Context, kube client.WithWatch, list client.ObjectList, opts ...client.ListOption) error {
+			if slices.ContainsFunc(opts, selectsUnbound) {
+				for _, claim := range []*karpv1.NodeClaim{forSmall, forLarge} {
+					node := nodeOf(claim)
+					node.Name, node.Labels[karpv1.NodeRegisteredLabelKey] = "host-of-"+claim.Name, "true"
+					must(t, c.cluster.UpdateNode(ctx, node))
+				}
+			}
+			return kube.List(ctx, list, opts...)
+		},
+	})
+	plan := map[string]*karpv1.NodeClaim{"small-1": forSmall, "small-2": forSmall, "large": forLarge}
+	if more := c.replan(KeepNominations(registering, c.cluster, alwaysNominating{}), plan); more != 0 {
+		t.Errorf("%d more nodes", more)
+	}
 }
 
 func TestAPodWhoseNodeHasNoRoomLeftGetsAnother(t *testing.T) {
