@@ -19,6 +19,15 @@ import (
 func (b *bench) versusKWOK(t *testing.T) {
 	ours, theirs := b.cycle(t, oxideProvider, b.versus, nil), b.cycle(t, kwokProvider, b.versus, nil)
 	b.atMost(fmt.Sprintf("0 to %d nodes and back, over the KWOK provider's time", b.versus), ours.seconds()/theirs.seconds(), 0.8, "times")
+	raised := raisedLimits()
+	b.note("The same with "+strings.Join(raised.args, " "), b.cycle(t, raised, b.versus, nil).seconds()/theirs.seconds(), "times")
+}
+
+// raisedLimits spares the rack less than the defaults do. The KWOK provider has no such limits.
+func raisedLimits() provider {
+	raised := oxideProvider.with("--max-concurrent-launches=100", "--oxide-qps=500", "--oxide-burst=1000")
+	raised.name = "raised"
+	return raised
 }
 
 // cycleAlone is our half of versusKWOK, for comparing two builds. It runs only when asked for.
@@ -103,9 +112,7 @@ func (b *bench) idleAmongOthers(t *testing.T) {
 
 // burst has the cap on launches and the limit on requests as they are by default, and then raised.
 func (b *bench) burst(t *testing.T) {
-	raised := oxideProvider
-	raised.name, raised.args = "raised", []string{"--max-concurrent-launches=100", "--oxide-qps=500", "--oxide-burst=1000"}
-	for _, p := range []provider{oxideProvider, raised} {
+	for _, p := range []provider{oxideProvider, raisedLimits()} {
 		r := b.start(t, p, "burst-"+p.name)
 		r.create(onePerNode(b.versus))
 		r.awaitPods(b.versus)
