@@ -19,7 +19,7 @@ import (
 
 const withoutNominations = "--nomination-timeout=0"
 
-// packingWays compares what could be done about packing, each on its own. Only the first workload was tuned on.
+// packingWays compares what could be done about packing, each on its own.
 func (b *bench) packingWays(t *testing.T) {
 	slow := oxideProvider
 	slow.latency.Boot = 20 * time.Second
