@@ -5,7 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"regexp"
 	"testing"
 	"time"
 
@@ -42,7 +42,8 @@ func TestNewNodesGetThePodsThatTheyWereSizedFor(t *testing.T) {
 	s.awaitClaims(2)
 	s.must(want("launches", s.Rack.Requests().Of("instance_create").Total(), 2))
 	metrics, err := s.Provider.Get(s.ctx, "/metrics")
-	s.must(errors.Join(err, want("a node was kept for its pods", strings.Contains(string(metrics), `oxide_nominations_total{outcome="bound"}`), true)))
+	kept := regexp.MustCompile(`oxide_nominations_total\{outcome="bound"\} [12]`)
+	s.must(errors.Join(err, want("a node was kept for its pods", kept.Match(metrics), true)))
 }
 
 const noNewTolerations = `

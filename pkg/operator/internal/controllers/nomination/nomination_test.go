@@ -118,8 +118,10 @@ func (w *world) taintedAfter(d time.Duration) bool {
 
 func (w *world) wantOutcome(want outcome) {
 	w.t.Helper()
-	if outcomes := w.controller.nominator.outcomes; testutil.ToFloat64(outcomes.WithLabelValues(string(want))) != 1 || testutil.CollectAndCount(outcomes) != 1 {
-		w.t.Errorf("the outcome is not %s alone", want)
+	for _, result := range allOutcomes {
+		if count := testutil.ToFloat64(w.controller.nominator.outcomes.WithLabelValues(string(result))); count > 1 || (count == 1) != (result == want) {
+			w.t.Errorf("%s is counted %v times, and the outcome should be %s", result, count, want)
+		}
 	}
 }
 
