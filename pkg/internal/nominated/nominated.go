@@ -31,11 +31,6 @@ func OwnTolerations(pod *corev1.Pod) []corev1.Toleration {
 	return slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), isOurs)
 }
 
-// HasVolumeClaims reports whether storage has a say in where the pod can run.
-func HasVolumeClaims(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
-}
-
 // Obstacle names a DaemonSet that the taint would keep from making a node ready, and says what to do. It is empty if
 // there is none. Such a DaemonSet tolerates a taint of a node that is starting, as a CNI's does, but not this one.
 func Obstacle(daemonSets []appsv1.DaemonSet, startupTaints []corev1.Taint) string {

@@ -14,7 +14,12 @@ import (
 // concerns reports whether a pod can have a problem here. It needs no State.
 func concerns(pod *corev1.Pod) bool {
 	_, selects := selectedSets(pod)
-	return selects || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+	return selects || HasClaims(pod)
+}
+
+// HasClaims reports whether storage, of any class, has a say in where the pod can run.
+func HasClaims(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
 }
 
 // PodProblem says why a pod cannot have its volumes. For a pending pod, no new node would help.

@@ -10,7 +10,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 // maxAvoided bounds the pairs of a later pod and a starting node in one round. Karpenter copies each into a set.
@@ -45,7 +45,7 @@ func keepPlan(pods []corev1.Pod, cluster *state.Cluster) {
 			node.hasNominated = true
 			prefer(pod, corev1.NodeSelectorOpIn, node.hostNames)
 		// A new node always meets our preference. Karpenter would never get to the pod's own, nor to the node with its volumes.
-		case !scheduling.HasPreferredNodeAffinity(pod) && !nominated.HasVolumeClaims(pod):
+		case !scheduling.HasPreferredNodeAffinity(pod) && !volumeset.HasClaims(pod):
 			later = append(later, pod)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/nominated"
+	"github.com/karpenterprovideroxide/karpenter-provider-oxide/pkg/internal/volumeset"
 )
 
 // workload is the pending pods of one controller that are alike. The first stands for all, so that a large Deployment is judged once.
@@ -101,7 +101,7 @@ func (p pending) contestFor(claim *karpv1.NodeClaim, node *corev1.Node, claimOf 
 		if here {
 			c.own = append(c.own, w)
 		}
-		if here && w.couldRunOn(claim, node) && !nominated.HasVolumeClaims(w.first) && !w.requiresOtherPods() {
+		if here && w.couldRunOn(claim, node) && !volumeset.HasClaims(w.first) && !w.requiresOtherPods() {
 			c.awaited = append(c.awaited, w)
 		}
 		if fits := (elsewhere || nowhere) && w.couldRunOn(claim, node); fits && elsewhere {
